@@ -1,0 +1,62 @@
+"""Reverse-mode autodiff on NumPy that prints, draws and checks the backward pass."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+from .core.graph import label
+from .core.messages import NumericalWarning
+from .core.mode import no_grad
+from .core.primitive import primitive
+from .core.tensor import Tensor, parameter
+from .ops.activations import leaky_relu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
+from .ops.elementary import tanh
+from .ops.losses import cross_entropy, log_loss, mean_squared_error
+from .ops.shapes import stop_gradient
+from .transforms.derivatives import grad, value_and_grad
+
+__version__ = "0.1.0"
+
+# The upper layers are imported on first use, which keeps `import tinygraph` quick.
+_LAZY = {
+    "jit": "compiler.jit",
+}
+
+if _TYPE_CHECKING:
+    from .compiler.jit import jit
+
+__all__ = [
+    "NumericalWarning",
+    "Tensor",
+    "cross_entropy",
+    "grad",
+    "jit",
+    "label",
+    "leaky_relu",
+    "log_loss",
+    "log_softmax",
+    "logsumexp",
+    "mean_squared_error",
+    "no_grad",
+    "parameter",
+    "primitive",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "stop_gradient",
+    "tanh",
+    "value_and_grad",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tinygraph' has no attribute {name!r}")
+    module = _import_module(f"{__name__}.{_LAZY[name]}")
+    globals()[name] = module if _LAZY[name] == name else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

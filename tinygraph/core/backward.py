@@ -1,0 +1,176 @@
+"""Backpropagation: visit the graph from the result back, and apply each op's rule."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .data import Array
+from .graph import backward_order, warn_if_growing
+from .mode import mode, no_grad
+from .partial import Partial
+from .singular import CarefulPass
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Gradients = dict["Tensor", Array]
+
+
+def walk(
+    order: list[Tensor],
+    seed: Array,
+    record: bool = False,
+    keep: Collection[Tensor] | None = None,
+    careful: CarefulPass | None = None,
+) -> Gradients:
+    """The chain rule. `order` lists tensors from the result back; `seed` arrives at the first.
+
+    With `record` the rules run on tensors, so the gradients have a graph of their own. Gradients
+    not in `keep` are dropped once used. A tensor that nothing reaches maps to None.
+    """
+    grads: Gradients = dict.fromkeys(order)
+    grads[order[0]] = seed
+    for node in order:
+        g = grads[node]
+        if g is None:
+            continue
+        if type(g) is Partial:
+            g = grads[node] = g.dense()
+        if node.op is None:
+            continue
+        if keep is not None and node not in keep:
+            grads[node] = None
+
+        out, inputs = (node, node.operands_as_used()) if record else (node._value, node.inputs)
+        send = careful.sender(node) if careful else node.op.gradient
+        stable = node.stable
+        for i, operand in enumerate((stable.tensor,) if stable else node.operands):
+            if operand in grads:
+                part = g if stable else send(i, g, out, inputs, node.settings)
+                if part is not None:
+                    total = grads[operand]  # what other paths have brought
+                    if total is not None:
+                        part = part + total if type(part) is Partial else total + part
+                    grads[operand] = part
+    return grads
+
+
+@np.errstate(all="ignore")
+def gradients(
+    order: list[Tensor],
+    seed: Array,
+    targets: Iterable[Tensor],
+    record: bool = False,
+    keep: Collection[Tensor] | None = None,
+) -> Gradients:
+    """`walk`, and once more with care if a NaN or an infinity reaches one of the `targets`."""
+    grads = walk(order, seed, record, keep)
+    if not all_finite(map(grads.get, targets)):
+        careful = CarefulPass(order[0], seed)
+        grads = walk(order, seed, record, keep, careful)
+        spoiled = [t for t in targets if not all_finite([grads.get(t)], exactly=True)]
+        if spoiled:
+            careful.blame(spoiled)
+    if mode.tracer:
+        for g in map(grads.get, targets):
+            if g is not None and hasattr(g, "operands"):
+                mode.tracer.assume(np.isfinite(g).all())
+    return grads
+
+
+def all_finite(grads: Iterable[Array], exactly: bool = False) -> bool:
+    """A sum of squares is the quickest test; it also fails on huge entries, unless `exactly`."""
+    for g in grads:
+        g = getattr(g, "_value", g)
+        if g is not None and not (
+            np.isfinite(g).all() if exactly else math.isfinite(np.vdot(g, g))
+        ):
+            return False
+    return True
+
+
+def set_grads(root: Tensor, seed: Array, accumulate: bool) -> None:
+    """`Tensor.backward`."""
+    order = backward_order(root)
+    leaves = [node for node in order if not node.operands]
+    tracer = mode.tracer
+    if tracer:
+        with no_grad():
+            grads = gradients(order, seed, leaves, record=True)
+    else:
+        grads = gradients(order, seed, leaves)
+        warn_if_growing(order)
+
+    # Terms are added up, into an array of the user's own, only when `.grad` is read.
+    terms: Gradients = {node: (g,) for node, g in grads.items() if g is not None}
+    for node, term in skipped_terms(grads, record=bool(tracer)):
+        terms[node] = (*terms.get(node, ()), term)
+    for node in leaves:
+        if node not in terms:
+            terms[node] = (np.zeros(node.shape, node.dtype),)
+    for node, new in terms.items():
+        if accumulate and node.grad is not None:
+            new = (*new, node.grad.copy())
+        if tracer:
+            tracer.write_grad(node)
+        node._grad = new
+
+
+def skipped_terms(
+    grads: Gradients, record: bool = False, textbook: bool = False
+) -> Iterator[tuple[Tensor, Callable[[], Array]]]:
+    """What the tensors that a stable route passes by would have got, as functions to call.
+
+    The loss sends `A2 - Y` straight to `Z2`, yet `A2.grad` has to be right. It is seldom read and
+    may overflow, so it is put off. The functions hold values, not tensors, and so make no cycle.
+    A term of weight zero is left out, except in `textbook` formulas.
+    """
+
+    def follow(node: Tensor, g: Callable[[], Array], skipped: Any) -> Iterator[Any]:
+        out, inputs = (node, node.operands_as_used()) if record else (node._value, node.inputs)
+        for i, operand in enumerate(node.operands):
+            if id(operand) in skipped:
+                term = functools.partial(_term, node.op, i, g, out, inputs, node.settings, textbook)
+                yield operand, term
+                yield from follow(operand, term, skipped)
+
+    for node, g in grads.items():
+        if node.stable and g is not None:
+            yield from follow(node, lambda g=g: g, set(map(id, node.stable.skipped)))  # type: ignore[misc]
+
+
+@np.errstate(all="ignore")
+def _term(op: Any, i: int, get: Any, out: Array, inputs: Any, settings: Any, textbook: bool) -> Any:
+    g = get()
+    part = op.apply_rule(i, g, out, inputs, settings)
+    if op.elementwise and not textbook:
+        part = np.where(g == 0, 0, part)
+    return op.fit(part, inputs[i], out)
+
+
+def add_up(terms: tuple[Any, ...]) -> Array:
+    """The sum of gradient terms, in an array that shares memory with nothing."""
+    total = functools.reduce(operator.add, [t() if callable(t) else t for t in terms])
+    return total.detach() if hasattr(total, "operands") else np.array(total)
+
+
+@np.errstate(all="ignore")
+def local_gradients(node: Tensor, g: Array) -> tuple[Any, ...]:
+    """`Tensor.local_gradients`."""
+    out, inputs = (node, node.operands_as_used()) if mode.tracer else (node._value, node.inputs)
+    parts = []
+    for i, x in enumerate(inputs):
+        x = np.float64(x) if isinstance(x, int | float) and not isinstance(x, np.generic) else x
+        part = None
+        if node.op and node.op.differentiable and x.dtype.kind == "f":
+            if node.op.variadic_rule or i < len(node.op.rules) or hasattr(inputs[i], "dtype"):
+                part = node.op.apply_rule(i, g, out, inputs, node.settings)
+            part = None if part is None else add_up((node.op.fit(part, x, out),))
+        parts.append(part)
+    return tuple(parts)

@@ -1,0 +1,107 @@
+"""Finding one's way in a graph. Nothing here recurses, so depth has no limit."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from .messages import warn
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+    from .tensor import Tensor as ArrayLike
+else:
+    from .dispatch import ArrayLike  # the base class of Tensor, which imports this module
+
+_serial = operator.attrgetter("serial")
+
+
+def backward_order(root: Tensor, since: int = 0) -> list[Tensor]:
+    """The tensors through which the gradient flows, each before its operands.
+
+    The history of a tensor with a serial number up to `since` is left out.
+    """
+    found = [root]
+    seen = {root}
+    for node in found:
+        if node.serial > since:
+            for x in (node.stable.tensor,) if node.stable else node.operands:
+                if isinstance(x, ArrayLike) and x.requires_grad and x not in seen:
+                    seen.add(x)
+                    found.append(x)
+    found.sort(key=_serial, reverse=True)
+    return found
+
+
+def history(roots: Iterable[Tensor], stable: bool = False) -> list[Tensor]:
+    """The `roots` and all that they were computed from, as written, each after its operands.
+
+    With `stable`, the tensors on stable routes are listed too.
+    """
+    found = list(dict.fromkeys(roots))
+    seen = set(found)
+    for node in found:
+        for x in (*node.operands, node.stable.tensor) if stable and node.stable else node.operands:
+            if isinstance(x, ArrayLike) and x not in seen:
+                seen.add(x)
+                found.append(x)
+    return sorted(found, key=_serial)
+
+
+def between(root: Tensor, targets: Iterable[Tensor]) -> list[Tensor]:
+    """Like `backward_order`, for the gradients of any `targets`, be they parameters or data."""
+    reached = dict.fromkeys(targets)
+    order = []
+    for node in history([root], stable=True):
+        operands = [x for x in node.operands if isinstance(x, ArrayLike)]
+        cut = not node.requires_grad and any(x.requires_grad for x in operands)
+        passes = node.op and node.op.differentiable and node.dtype.kind == "f" and not cut
+        if node in reached or node is root or (passes and any(x in reached for x in operands)):
+            reached[node] = None
+            order.append(node)
+    return order[::-1]
+
+
+def label(mapping: Mapping[str, Any]) -> None:
+    """Name tensors after their keys: `tg.label(locals())`.
+
+    Existing names stay, keys that start with `_` are skipped, and the first of two aliases wins.
+    A plain array is named wherever it entered the graph of a tensor in `mapping`.
+    """
+    names: dict[int, str] = {}
+    for key, value in list(mapping.items()):
+        if isinstance(key, str) and not key.startswith("_"):
+            names.setdefault(id(value), key)
+    tensors: list[Any] = [value for value in mapping.values() if isinstance(value, ArrayLike)]
+    for node in history(tensors):
+        if node.name is None:
+            source = node.source()
+            node.name = names.get(id(node if source is None else source))
+
+
+def warn_if_growing(order: list[Tensor]) -> None:
+    """Spot a loop of `W = W - 0.1 * W.grad`, at its third turn and so only once."""
+
+    def updated(node: Any) -> bool:
+        if node.op is None or node.op.name not in ("subtract", "add"):
+            return False
+        old, step = node.operands
+        had_grad = getattr(old, "_grad", None) is not None
+        return had_grad and old.shape == node.shape and not getattr(step, "requires_grad", False)
+
+    # The oldest tensor is a parameter. In a sound loop, each update has cleared its gradient.
+    if order[-1]._grad is None:
+        return
+    turns: dict[Tensor, int] = {}
+    for node in reversed(order):
+        if updated(node):
+            turns[node] = turns.get(node.operands[0], 0) + 1
+    # The latest update is new to this pass, and follows a read of the gradient before it.
+    latest = [t for t in turns if t._grad is None and hasattr(t.operands[0]._grad, "shape")]
+    if max(map(turns.__getitem__, latest), default=0) == 3:
+        warn(
+            "the graph keeps growing, because `W = W - lr * W.grad` records every update: write "
+            "`W -= lr * W.grad` to update the parameter itself",
+            UserWarning,
+        )

@@ -1,0 +1,225 @@
+"""The op: a function on arrays, and for each operand a rule that gives its gradient.
+
+A rule is `(g, out, *operands, **settings) -> gradient`, where `g` is the gradient that arrives at
+the result `out`. It is run two ways. On arrays it is the backward pass. On tensors it records a
+graph of the backward pass, which gives higher derivatives, formulas, pictures and compiled code.
+So a rule may use only ops.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .data import Array, as_array, freeze
+from .messages import LIBRARY, describe
+from .mode import mode
+from .partial import Partial
+from .tensor import Number, Stable, Tensor, constant, leaf, next_serial
+
+Rule = Callable[..., Array]
+
+OPS: dict[str, Op] = {}  # the built-in ops, by name
+NUMBERS = (float, int, bool)
+
+
+class Op:
+    """Call it on arrays to compute, or with a tensor among the operands to compute and record.
+
+    like: a NumPy function that gives the same result for the same arguments; it is printed so.
+    elementwise: each entry of the result depends on the same entry of the broadcast operands.
+    selects: the op only picks among entries, so one of slope zero is not used at all.
+    differentiable: False if the result is piecewise constant, as that of a comparison is.
+    """
+
+    def __init__(
+        self,
+        forward: Callable[..., Array],
+        name: str,
+        *,
+        like: Any = None,
+        elementwise: bool = False,
+        selects: bool = False,
+        differentiable: bool = True,
+    ) -> None:
+        self.forward, self.name, self.like = forward, name, like
+        self.elementwise, self.selects, self.differentiable = elementwise, selects, differentiable
+        self.__name__, self.__doc__ = name, forward.__doc__
+        self.rules: tuple[Rule | None, ...] = ()
+        self.variadic_rule: Rule | None = None
+        self.respell: Callable[..., Stable | None] | None = None  # set by ops/stable.py
+        self.saturates = False  # likewise: later ops may need to see through this one
+        self.misfit: Callable[..., str | None] = _no_broadcast if elementwise else lambda *_: None
+
+    def defvjp(self, *rules: Rule | None) -> None:
+        """Give one rule per operand, or None for an operand to which nothing flows."""
+        self.rules = rules
+
+    def defvjp_variadic(self, rule: Rule) -> None:
+        """For any number of operands: `rule(i, g, out, operands, **settings)` serves the i-th."""
+        self.variadic_rule = rule
+
+    def __call__(self, *operands: Any, **settings: Any) -> Any:
+        values = []
+        tensors = requires_grad = False
+        for x in operands:
+            kind = type(x)
+            if kind is Tensor:
+                values.append(x._value)
+                tensors = True
+                if x.requires_grad:
+                    requires_grad = True
+            elif kind in NUMBERS:
+                values.append(x)
+            elif kind is Number:
+                values.append(x._value.item())
+                tensors = True
+            else:
+                return self._call_with_data(operands, settings)
+        if not tensors:
+            return self.forward(*operands, **settings)
+
+        stable = self.respell and self.respell(*operands, **settings)
+        try:
+            if stable:
+                value = stable.tensor._value
+            else:
+                value = self.forward(*values, **settings) if settings else self.forward(*values)
+        except ValueError as error:
+            raise self._explained(error, operands) from None
+
+        kind = type(value)
+        if kind is np.ndarray:
+            value = freeze(value)
+        elif kind in NUMBERS:  # only Python numbers went in
+            value = np.array(value)[()]
+
+        # The user's line, in case this op has to be blamed for a NaN.
+        frame = sys._getframe(1)
+        while frame.f_code.co_filename.startswith(LIBRARY) and frame.f_back:
+            frame = frame.f_back
+
+        out = object.__new__(Number if kind in NUMBERS else Tensor)
+        out._value = value
+        out.op = self
+        out.operands = operands
+        out.inputs = tuple(values)
+        out.settings = settings
+        out.stable = stable
+        out.origin = (frame.f_code, frame.f_lasti)
+        out.serial = next_serial()
+        out.name = out._grad = None
+        out.requires_grad = requires_grad and self.differentiable
+        if not mode.grad:
+            _cut(out)
+        return out
+
+    def _call_with_data(self, operands: tuple[Any, ...], settings: dict[str, Any]) -> Any:
+        for x in operands:
+            if isinstance(x, Tensor):
+                entered = [y if type(y) in _READY else constant(y) for y in operands]
+                return Op.__call__(self, *entered, **settings)
+        arrays = [x if type(x) in NUMBERS else as_array(x) for x in operands]
+        try:
+            return self.forward(*arrays, **settings)
+        except ValueError as error:
+            raise self._explained(error, operands) from None
+
+    def _explained(self, error: ValueError, operands: tuple[Any, ...]) -> ValueError:
+        reason = self.misfit(*operands)
+        return ValueError(f"{self.name}: {reason}") if reason else error
+
+    def gradient(self, i: int, g: Array, out: Array, inputs: Any, settings: Any) -> Array:
+        """What flows to operand `i`, in that operand's shape and dtype; None if nothing does."""
+        part = self.apply_rule(i, g, out, inputs, settings)
+        x = inputs[i]
+        if part is None or (part.shape == x.shape and part.dtype == x.dtype):
+            return part
+        return self.fit(part, x, out)
+
+    def apply_rule(self, i: int, g: Array, out: Array, inputs: Any, settings: Any) -> Array:
+        if self.variadic_rule:
+            return self.variadic_rule(i, g, out, inputs, **settings)
+        if i >= len(self.rules):
+            raise NotImplementedError(
+                f"{self.name} has no derivative for operand {i + 1}: give it one rule per operand "
+                f"with {self.name}.defvjp(...), each taking (g, out, *operands, **settings)"
+            )
+        rule = self.rules[i]
+        return rule and (rule(g, out, *inputs, **settings) if settings else rule(g, out, *inputs))
+
+    def fit(self, part: Array, x: Array, out: Array) -> Array:
+        """Undo broadcasting: an entry that was used many times gets the sum of their gradients."""
+        if isinstance(part, Partial):
+            part = part.dense()
+        if part.shape != x.shape:
+            added, stretched = self._broadcast_axes(part.shape, x.shape, out.shape)
+            if stretched:
+                part = np.add.reduce(part, axis=stretched, keepdims=True)
+            if added:
+                part = np.add.reduce(part, axis=added)
+        return part if part.dtype == x.dtype else part.astype(x.dtype)
+
+    def _broadcast_axes(self, got: Any, wanted: Any, out: Any) -> tuple[Any, Any]:
+        added = len(got) - len(wanted)
+        stretched = tuple(
+            [a for a in range(max(added, 0), len(got)) if got[a] != wanted[a - added]]
+        )
+        if added < 0 or any(wanted[a - added] != 1 for a in stretched) or (
+            got != out and (len(got) != len(out) or got[:-2] != out[:-2] or got[-2:] != wanted[-2:])
+        ):  # fmt: skip
+            raise ValueError(
+                f"the rule of {self.name} returned a gradient of shape {got} for an operand of "
+                f"shape {wanted}"
+            )
+        return tuple(range(added)), stretched
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __reduce__(self) -> Any:
+        return _built_in, (self.name,)
+
+
+_READY = (Tensor, Number, *NUMBERS)
+
+
+def _built_in(name: str) -> Op:
+    return OPS[name]
+
+
+def _no_broadcast(*operands: Any) -> str | None:
+    try:
+        np.broadcast_shapes(*(np.shape(x) for x in operands))
+    except ValueError:
+        return "cannot broadcast " + " with ".join(describe(x, "an operand") for x in operands)
+    return None
+
+
+def _cut(out: Tensor) -> None:
+    """Under `no_grad` a result forgets its history, so that a long loop needs no memory.
+
+    Only the few steps since a sigmoid or the like are kept, for a loss to see through.
+    """
+    out.requires_grad = False
+    if mode.tracer:
+        return
+    step = out
+    for _ in range(5):
+        sources = [x for x in step.operands if isinstance(x, Tensor) and x.dtype.kind == "f"]
+        if step.stable:
+            step = step.stable.tensor
+        elif step.op is None or len(sources) != 1:
+            break
+        elif not step.op.saturates:
+            step = sources[0]
+        else:
+            if step is out:
+                out.operands = (leaf(sources[0]._value),)
+            elif out.stable:
+                out.op, out.operands, out.inputs = None, (), ()
+            return
+    out._start(out._value)

@@ -1,0 +1,96 @@
+"""Reading entries by index, and writing them into a copy.
+
+The arrays in an index are operands, so that they are safe from later changes and stay live in
+compiled code. The setting `index` holds the rest, with `ARRAY` where each array goes.
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..core.data import Array, as_array
+from ..core.dispatch import implements
+from ..core.partial import Partial
+from ..core.primitive import primitive
+from ..core.tensor import Tensor
+
+Index = tuple[Any, ...]
+
+
+class Slot(enum.Enum):
+    ARRAY = "array"
+
+
+ARRAY = Slot.ARRAY
+
+
+def split_index(key: Any) -> tuple[Index, list[Array]]:
+    """The fixed part of what stands between the brackets, and the arrays in it."""
+    if type(key) is int:
+        return (key,), []
+    index: list[Any] = []
+    arrays = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if item is None or item is Ellipsis:
+            index.append(item)
+        elif isinstance(item, slice):
+            bounds = item.start, item.stop, item.step
+            index.append(slice(*[n if n is None else operator.index(n) for n in bounds]))
+        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
+            index.append(int(item))
+        else:
+            array = item if isinstance(item, Tensor) else as_array(item)
+            index.append(ARRAY)
+            arrays.append(array.astype(np.intp) if isinstance(item, list) and not item else array)
+    return tuple(index), arrays
+
+
+def join_index(index: Index, arrays: Iterable[Array]) -> Index:
+    """The reverse of `split_index`. It takes from `arrays` only as many as it needs."""
+    arrays = iter(arrays)
+    return tuple([next(arrays) if item is ARRAY else item for item in index])
+
+
+@primitive(selects=True)
+def getitem(x: Array, *arrays: Array, index: Index) -> Array:
+    return x[join_index(index, arrays) if arrays else index]
+
+
+@implements(operator.getitem)
+def _getitem(x: Tensor, key: Any) -> Tensor:
+    index, arrays = split_index(key)
+    return getitem(x, *arrays, index=index)
+
+
+@primitive
+def scatter(*operands: Array, shape: tuple[int, ...], indices: tuple[Index, ...]) -> Array:
+    """Zeros, with the k-th operand added at the k-th index. The indices' arrays come last."""
+    out = np.zeros(shape, np.result_type(operands[0]))
+    arrays = iter(operands[len(indices) :])
+    for values, index in zip(operands, indices):
+        if ARRAY in index:
+            np.add.at(out, join_index(index, arrays), values)  # unlike +=, it counts repeats
+        else:
+            out[index] += values
+    return out
+
+
+def _assemble(shape: tuple[int, ...], pieces: list[Any]) -> Array:
+    values, indices, arrays = zip(*pieces)
+    return scatter(*values, *[a for group in arrays for a in group], shape=shape, indices=indices)
+
+
+def _gather(i: int, g: Array, out: Array, operands: Any, shape: Any, indices: Any) -> Array:
+    start = len(indices)
+    if ARRAY in indices[i]:
+        start += sum(index.count(ARRAY) for index in indices[:i])
+    return getitem(g, *operands[start : start + indices[i].count(ARRAY)], index=indices[i])
+
+
+getitem.defvjp(lambda g, out, x, *arrays, index: Partial(x, (g, index, arrays), _assemble))
+scatter.defvjp_variadic(_gather)

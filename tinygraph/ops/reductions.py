@@ -1,0 +1,80 @@
+"""Sums, means and extremes over axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..core.data import Array
+from ..core.dispatch import implements
+from ..core.op import Op
+from ..core.primitive import primitive
+from .shapes import broadcast_to
+
+Axes = tuple[int, ...]
+
+
+def as_axes(axis: Any, ndim: int) -> Axes:
+    """`axis` in the one form that ops see: a sorted tuple without negative numbers."""
+    if axis is None:
+        return tuple(range(ndim))
+    if ndim == 0 and axis in (0, -1):  # NumPy lets a scalar be reduced along these
+        return ()
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def with_axes(reduced: Array, x: Array, axis: Axes) -> Array:
+    """A reduction of `x`, or its gradient, in a shape that broadcasts against `x`."""
+    if reduced.ndim in (0, x.ndim):
+        return reduced
+    return reduced.reshape([1 if a in axis else n for a, n in enumerate(x.shape)])
+
+
+def count(x: Array, axis: Axes) -> int:
+    return math.prod([x.shape[a] for a in axis])
+
+
+def reduction(function: Any, forward: Callable[..., Array], *aliases: Any, **traits: Any) -> Op:
+    """The op for a NumPy reduction. Its settings are `axis`, as a tuple, and `keepdims`."""
+    op = primitive(forward, function.__name__, like=function, **traits)
+
+    def reduce(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+        a = a if dtype is None else a.astype(dtype)
+        return op(a, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims))
+
+    reduce.__qualname__ = f"np.{function.__name__}"  # for Python's word on an unknown argument
+    implements(function, *aliases)(reduce)
+    if isinstance(getattr(forward, "__self__", None), np.ufunc):
+        implements(forward)(lambda a, axis=0, *args, **kwargs: reduce(a, axis, *args, **kwargs))
+    return op
+
+
+def _spread(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+    return broadcast_to(with_axes(g, x, axis), shape=x.shape)
+
+
+def _mean(x: Array, *, axis: Axes, keepdims: Any) -> Array:
+    if x.dtype.kind != "f":
+        x = x.astype(np.float64)
+    return np.add.reduce(x, axis=axis, keepdims=keepdims) / count(x, axis)
+
+
+def _to_the_extremes(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+    chosen = (x == with_axes(out, x, axis)).astype(x.dtype)
+    return chosen * (with_axes(g, x, axis) / np.sum(chosen, axis=axis, keepdims=True))
+
+
+sum_ = reduction(np.sum, np.add.reduce)
+sum_.defvjp(_spread)
+mean = reduction(np.mean, _mean)
+mean.defvjp(lambda g, out, x, axis, keepdims: _spread(g / count(x, axis), out, x, axis, keepdims))
+max_ = reduction(np.max, np.maximum.reduce, np.amax, selects=True)
+max_.defvjp(_to_the_extremes)
+min_ = reduction(np.min, np.minimum.reduce, np.amin, selects=True)
+min_.defvjp(_to_the_extremes)
+all_ = reduction(np.all, np.logical_and.reduce, differentiable=False)
+any_ = reduction(np.any, np.logical_or.reduce, differentiable=False)

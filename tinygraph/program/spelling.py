@@ -1,0 +1,96 @@
+"""One op as NumPy source text. Formulas and compiled code are both spelled here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.op import Op
+from ..ops.indexing import ARRAY
+
+# Python's precedences, loosest first.
+COMPARISON, OR, XOR, AND, SUM, PRODUCT, UNARY, POWER, ATOM = range(9)
+
+INFIX = {
+    "less": ("<", COMPARISON), "less_equal": ("<=", COMPARISON), "equal": ("==", COMPARISON),
+    "greater": (">", COMPARISON), "greater_equal": (">=", COMPARISON),
+    "not_equal": ("!=", COMPARISON), "bitwise_or": ("|", OR), "bitwise_xor": ("^", XOR),
+    "bitwise_and": ("&", AND), "add": ("+", SUM), "subtract": ("-", SUM),
+    "multiply": ("*", PRODUCT), "divide": ("/", PRODUCT), "matmul": ("@", PRODUCT),
+    "floor_divide": ("//", PRODUCT), "remainder": ("%", PRODUCT), "power": ("**", POWER),
+}  # fmt: skip
+
+
+class Text(NamedTuple):
+    code: str
+    precedence: int = ATOM
+
+    def at_least(self, precedence: int) -> str:
+        return self.code if self.precedence >= precedence else f"({self.code})"
+
+
+# Gives the name under which the text can reach an object that has no spelling: (object, a hint).
+Supply = Callable[[Any, str], str]
+
+
+def spell(op: Op, args: Sequence[Text], settings: Mapping[str, Any], supply: Supply) -> Text:
+    """The expression that applies `op` to `args`."""
+    name = op.name if type(op) is Op else None  # a user's op may share a built-in one's name
+    if name in INFIX:
+        symbol, level = INFIX[name]
+        left = args[0].at_least(level + (level in (COMPARISON, POWER)))
+        right = args[1].at_least(level + 1)
+        return Text(f"{left}**{right}" if level == POWER else f"{left} {symbol} {right}", level)
+    if name == "negative":
+        return Text(f"-{args[0].at_least(POWER)}", UNARY)
+    if name == "transpose" and settings["axes"] == (1, 0):
+        return Text(f"{args[0].at_least(ATOM)}.T")
+    if name == "reshape":
+        return Text(f"np.reshape({args[0].code}, {settings['shape']})")
+    if name == "astype":
+        return Text(f"np.asarray({args[0].code}, {literal(settings['dtype'], supply).code})")
+    if name == "getitem":
+        return Text(f"{args[0].at_least(ATOM)}[{_index(settings['index'], args[1:])}]")
+    if op.like:  # as people write it: axis=1, and keepdims only when it is true
+        settings = {key: value for key, value in settings.items() if key != "keepdims" or value}
+        if isinstance(axis := settings.get("axis"), tuple) and len(axis) == 1:
+            settings["axis"] = axis[0]
+    keywords = [f"{key}={literal(value, supply).code}" for key, value in settings.items()]
+    function = numpy_name(op.like) if op.like and name else supply(op, op.name)
+    return Text(f"{function}({', '.join([arg.code for arg in args] + keywords)})")
+
+
+def numpy_name(function: Any) -> str:
+    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}".replace(
+        "numpy", "np", 1
+    )
+
+
+def _index(index: tuple[Any, ...], arrays: Sequence[Text]) -> str:
+    remaining = iter(arrays)
+
+    def item(x: Any) -> str:
+        if isinstance(x, slice):
+            bounds = ["" if n is None else str(n) for n in (x.start, x.stop, x.step)]
+            return ":".join(bounds).removesuffix(":" if x.step is None else "")
+        return next(remaining).code if x is ARRAY else "..." if x is Ellipsis else repr(x)
+
+    return ", ".join(map(item, index)) or "()"
+
+
+def literal(value: Any, supply: Supply) -> Text:
+    """A number or a setting as source text; what has none is supplied by name."""
+    if type(value) in (int, float):
+        code = repr(value) if value - value == 0 else repr(value).replace("inf", "np.inf")
+        return Text(code.replace("nan", "np.nan"), UNARY if code.startswith("-") else ATOM)
+    if value is None or type(value) in (bool, str):
+        return Text(repr(value))
+    if isinstance(value, np.dtype):
+        return Text(f"np.{value.type.__name__}")
+    if isinstance(value, np.generic) and value.dtype.itemsize <= 8:
+        return Text(f"np.{type(value).__name__}({literal(value.item(), supply).code})")
+    if type(value) is tuple and all(x is None or type(x) in (int, bool, str) for x in value):
+        return Text(repr(value))
+    return Text(supply(value, "constant"))

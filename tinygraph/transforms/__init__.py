@@ -1,0 +1,1 @@
+"""`grad` and its relatives: functions that turn a function into its derivative."""

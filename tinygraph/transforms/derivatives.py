@@ -1,0 +1,57 @@
+"""Gradients of functions. Arguments may be numbers, arrays, or dicts, lists and tuples of them.
+
+Results are plain arrays in the same structure. A result that depends on a parameter, or on the
+variable of an enclosing transform, is a tensor instead, so that it can be differentiated again.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.messages import describe
+from ..core.tensor import Tensor
+from .tape import Argnums, Tape
+from .trees import rebuild, tree_map
+
+Function = Callable[..., Any]
+
+
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that gives `(f(...), gradient)`; with `has_aux`, `((value, aux), gradient)`."""
+    return functools.partial(_value_and_grad, f, argnums, has_aux)
+
+
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The gradient of the scalar function `f` by the arguments at `argnums`.
+
+    With `has_aux`, f returns `(value, aux)` and the result is `(gradient, aux)`.
+    """
+    return functools.partial(_grad, f, argnums, has_aux)
+
+
+def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kw: Any) -> Any:
+    tape = Tape(f, argnums, args, kw)
+    if has_aux and not (isinstance(tape.output, tuple | list) and len(tape.output) == 2):
+        raise TypeError("with has_aux=True the function must return a pair (value, aux)")
+    out = tape.output[0] if has_aux else tape.output
+    if not isinstance(out, Tensor | np.ndarray | np.number | float | int):
+        hint = "; to return more, use has_aux=True" if isinstance(out, tuple) else ""
+        raise TypeError(
+            f"grad needs a function that returns a scalar, not {type(out).__name__}{hint}"
+        )
+    if np.size(out) != 1:
+        raise ValueError(
+            f"grad needs a function that returns a scalar, not {describe(out, 'a result')}: reduce "
+            "it with np.sum, or use tg.jacobian or tg.elementwise_grad"
+        )
+    gradient = rebuild(tape.arguments, tape.pull(out, np.ones(np.shape(out))))
+    return tree_map(tape.release, tape.output), gradient
+
+
+def _grad(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
+    output, gradient = _value_and_grad(f, argnums, has_aux, *args, **kwargs)
+    return (gradient, output[1]) if has_aux else gradient

@@ -1,0 +1,35 @@
+"""Nested dicts, lists and tuples, taken apart into their leaves and put together again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """A tree of the same structure, with `function` applied to each leaf. None stays None."""
+    if isinstance(tree, dict):
+        if others and any(not isinstance(o, dict) or o.keys() != tree.keys() for o in others):
+            raise ValueError(f"expected a dict with the keys {list(tree)}")
+        mapped = tree.copy()  # keeps the kind of dict
+        for key, value in tree.items():
+            mapped[key] = tree_map(function, value, *[other[key] for other in others])
+        return mapped
+    if isinstance(tree, list | tuple):
+        if others and any(not hasattr(o, "__len__") or len(o) != len(tree) for o in others):
+            raise ValueError(f"expected a {type(tree).__name__} of {len(tree)} items")
+        items = [tree_map(function, *group) for group in zip(tree, *others)]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return None if tree is None else function(tree, *others)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    tree_map(found.append, tree)
+    return found
+
+
+def rebuild(tree: Any, new_leaves: Iterable[Any]) -> Any:
+    """The structure of `tree` around other leaves."""
+    remaining = iter(new_leaves)
+    return tree_map(lambda _: next(remaining), tree)
