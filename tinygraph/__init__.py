@@ -19,17 +19,36 @@ __version__ = "0.1.0"
 
 # The upper layers are imported on first use, which keeps `import tinygraph` quick.
 _LAZY = {
+    "Network": "network.model",
+    "compare": "checking.compare",
+    "datasets": "datasets",
+    "draw": "pictures.drawing",
+    "explain": "formulas.derivation",
+    "gradcheck": "checking.gradcheck",
     "jit": "compiler.jit",
+    "optim": "optim",
 }
 
 if _TYPE_CHECKING:
+    from . import datasets, optim
+    from .checking.compare import compare
+    from .checking.gradcheck import gradcheck
     from .compiler.jit import jit
+    from .formulas.derivation import explain
+    from .network.model import Network
+    from .pictures.drawing import draw
 
 __all__ = [
+    "Network",
     "NumericalWarning",
     "Tensor",
+    "compare",
     "cross_entropy",
+    "datasets",
+    "draw",
+    "explain",
     "grad",
+    "gradcheck",
     "jit",
     "label",
     "leaky_relu",
@@ -38,6 +57,7 @@ __all__ = [
     "logsumexp",
     "mean_squared_error",
     "no_grad",
+    "optim",
     "parameter",
     "primitive",
     "relu",

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import importlib
+import pkgutil
 from collections.abc import Sequence
 
 from .. import __version__
-
-# Each is a module with `add_parser(commands)`, which sets `run(args) -> int` as a default.
-COMMANDS: tuple[str, ...] = ()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,7 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"tinygraph {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name in COMMANDS:
-        __import__(f"{__name__}.{name}", fromlist=["add_parser"]).add_parser(commands)
+    # Each module here is a command, whose `add_parser` sets `run(args) -> int` as a default.
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}").add_parser(commands)
     args = parser.parse_args(argv)
     return args.run(args)
