@@ -11,9 +11,11 @@ from .core.primitive import primitive
 from .core.tensor import Tensor, parameter
 from .ops.activations import leaky_relu, log_softmax, logsumexp, relu, sigmoid, softmax, softplus
 from .ops.elementary import tanh
+from .ops.joining import array
 from .ops.losses import cross_entropy, log_loss, mean_squared_error
 from .ops.shapes import stop_gradient
 from .transforms.derivatives import grad, value_and_grad
+from .transforms.jacobians import elementwise_grad, hessian, hvp, jacobian, jvp, vjp
 
 __version__ = "0.1.0"
 
@@ -42,14 +44,20 @@ __all__ = [
     "Network",
     "NumericalWarning",
     "Tensor",
+    "array",
     "compare",
     "cross_entropy",
     "datasets",
     "draw",
+    "elementwise_grad",
     "explain",
     "grad",
     "gradcheck",
+    "hessian",
+    "hvp",
+    "jacobian",
     "jit",
+    "jvp",
     "label",
     "leaky_relu",
     "log_loss",
@@ -67,6 +75,7 @@ __all__ = [
     "stop_gradient",
     "tanh",
     "value_and_grad",
+    "vjp",
 ]
 
 

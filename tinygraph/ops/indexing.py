@@ -1,4 +1,4 @@
-"""Reading entries by index, and writing them into a copy.
+"""Reading entries by index, and its transpose: adding them into zeros.
 
 The arrays in an index are operands, so that they are safe from later changes and stay live in
 compiled code. The setting `index` holds the rest, with `ARRAY` where each array goes.
@@ -7,6 +7,8 @@ compiled code. The setting `index` holds the rest, with `ARRAY` where each array
 from __future__ import annotations
 
 import enum
+import functools
+import itertools
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -46,7 +48,8 @@ def split_index(key: Any) -> tuple[Index, list[Array]]:
         else:
             array = item if isinstance(item, Tensor) else as_array(item)
             index.append(ARRAY)
-            arrays.append(array.astype(np.intp) if isinstance(item, list) and not item else array)
+            empty_list = isinstance(item, list | tuple) and not array.size
+            arrays.append(array.astype(np.intp) if empty_list else array)
     return tuple(index), arrays
 
 
@@ -67,7 +70,21 @@ def _getitem(x: Tensor, key: Any) -> Tensor:
     return getitem(x, *arrays, index=index)
 
 
-@primitive
+def along(x: Array, axis: int, item: Any) -> Array:
+    """`x` indexed on one axis."""
+    return x[(slice(None),) * (axis % x.ndim) + (item,)]
+
+
+class Indices(tuple[Index, ...]):
+    """The indices of a scatter."""
+
+    @functools.cached_property
+    def starts(self) -> list[int]:
+        """Where the arrays of each index stand among the operands."""
+        return list(itertools.accumulate((i.count(ARRAY) for i in self), initial=len(self)))
+
+
+@primitive(selects=True)
 def scatter(*operands: Array, shape: tuple[int, ...], indices: tuple[Index, ...]) -> Array:
     """Zeros, with the k-th operand added at the k-th index. The indices' arrays come last."""
     out = np.zeros(shape, np.result_type(operands[0]))
@@ -81,16 +98,22 @@ def scatter(*operands: Array, shape: tuple[int, ...], indices: tuple[Index, ...]
 
 
 def _assemble(shape: tuple[int, ...], pieces: list[Any]) -> Array:
-    values, indices, arrays = zip(*pieces)
-    return scatter(*values, *[a for group in arrays for a in group], shape=shape, indices=indices)
+    values, indices, groups = zip(*pieces)
+    arrays = [a for group in groups for a in group]
+    return scatter(*values, *arrays, shape=shape, indices=Indices(indices) if arrays else indices)
 
 
 def _gather(i: int, g: Array, out: Array, operands: Any, shape: Any, indices: Any) -> Array:
-    start = len(indices)
-    if ARRAY in indices[i]:
-        start += sum(index.count(ARRAY) for index in indices[:i])
-    return getitem(g, *operands[start : start + indices[i].count(ARRAY)], index=indices[i])
+    if i >= len(indices):
+        return None
+    arrays = operands[indices.starts[i] : indices.starts[i + 1]] if ARRAY in indices[i] else ()
+    return getitem(g, *arrays, index=indices[i])
 
 
 getitem.defvjp(lambda g, out, x, *arrays, index: Partial(x, (g, index, arrays), _assemble))
 scatter.defvjp_variadic(_gather)
+
+
+def placed(values: Array, shape: tuple[int, ...], key: Any) -> Array:
+    """Zeros of `shape`, with `values` added at `key`. They have the shape that `key` selects."""
+    return _assemble(shape, [(values, *split_index(key))])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ..core.data import Array
@@ -33,6 +35,9 @@ def _by_left(g: Array, out: Array, a: Array, b: Array) -> Array:
 def _by_right(g: Array, out: Array, a: Array, b: Array) -> Array:
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a.reshape(len(a), 1) * g
+    if a.ndim > 2 and b.ndim == 2:  # one product also does the sum over the stack
+        rows = math.prod(a.shape[:-1])
+        a, g = a.reshape(rows, len(b)), g.reshape(rows, b.shape[1])
     return _product(matrix_transpose(a), g)
 
 

@@ -13,7 +13,8 @@ from ..core.data import Array
 from ..core.dispatch import implements
 from ..core.op import Op
 from ..core.primitive import primitive
-from .shapes import broadcast_to
+from .joining import operand
+from .shapes import broadcast_to, cast
 
 Axes = tuple[int, ...]
 
@@ -42,15 +43,57 @@ def reduction(function: Any, forward: Callable[..., Array], *aliases: Any, **tra
     """The op for a NumPy reduction. Its settings are `axis`, as a tuple, and `keepdims`."""
     op = primitive(forward, function.__name__, like=function, **traits)
 
-    def reduce(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-        a = a if dtype is None else a.astype(dtype)
-        return op(a, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims))
+    def reduce(
+        a: Array,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Array:
+        a = cast(operand(a), dtype)
+        settings = {"axis": as_axes(axis, a.ndim), "keepdims": bool(keepdims)}
+        if initial is None and where is True:
+            out = op(a, **settings)
+        else:
+            out = _reduce_partly(op, a, settings, initial, where)
+        return out if dtype is None else cast(out, dtype)
 
-    reduce.__qualname__ = f"np.{function.__name__}"  # for Python's word on an unknown argument
     implements(function, *aliases)(reduce)
     if isinstance(getattr(forward, "__self__", None), np.ufunc):
         implements(forward)(lambda a, axis=0, *args, **kwargs: reduce(a, axis, *args, **kwargs))
     return op
+
+
+def _reduce_partly(op: Op, a: Array, settings: Any, initial: Any, where: Any) -> Array:
+    """A reduction with NumPy's `initial` and `where`."""
+    where = where if where is True else np.broadcast_to(where, a.shape)
+    if op is mean:
+        if initial is not None:
+            raise TypeError("np.mean takes no initial value")
+        return sum_(np.where(where, a, 0), **settings) / sum_(
+            cast(where, a.dtype if a.dtype.kind == "f" else int), **settings
+        )
+    ufunc = op.forward.__self__  # type: ignore[attr-defined]
+    if initial is not None:
+        initial = cast(operand(initial), a.dtype)
+    if ufunc.identity is not None:
+        out = op(a if where is True else np.where(where, a, ufunc.identity), **settings)
+        return out if initial is None else ufunc(out, initial)
+    if initial is None:
+        raise ValueError(f"np.{op.name} needs `initial` together with `where`")
+    if not count(a, settings["axis"]):
+        return sum_(a, **settings) + initial
+    return ufunc(op(a if where is True else np.where(where, a, initial), **settings), initial)
+
+
+def to_last(x: Array, axis: Axes) -> Array:
+    """`x` with the given axes merged into one, which comes last."""
+    kept = [a for a in range(x.ndim) if a not in axis]
+    if axis == (x.ndim - 1,):
+        return x
+    return x.transpose([*kept, *axis]).reshape([*[x.shape[a] for a in kept], count(x, axis)])
 
 
 def _spread(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:

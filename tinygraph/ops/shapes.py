@@ -13,7 +13,7 @@ from ..core.data import Array
 from ..core.dispatch import implements
 from ..core.messages import describe
 from ..core.primitive import primitive
-from ..core.tensor import Tensor
+from ..core.tensor import Number, Tensor, constant
 
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
@@ -63,6 +63,11 @@ def _astype(x: Tensor, dtype: Any, *, casting: Any = "unsafe", copy: bool = True
     if dtype.kind not in "biuf" or not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"cannot convert {describe(x)} from {x.dtype} to {dtype}")
     return astype(x if dtype.kind == "f" else stop_gradient(x), dtype=dtype)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    """`x` in `dtype`. It is left alone if it has that one already, or if `dtype` is None."""
+    return x if dtype is None or (x.dtype == dtype and type(x) is not Number) else x.astype(dtype)
 
 
 @primitive
@@ -125,3 +130,30 @@ broadcast_to.defvjp(lambda g, out, x, shape: g)
 @implements(np.broadcast_to)
 def _broadcast_to(array: Tensor, shape: Any) -> Tensor:
     return broadcast_to(array, shape=as_shape(shape))
+
+
+@implements(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+    shape = np.broadcast_shapes(*map(np.shape, args))
+    return tuple(np.broadcast_to(x, shape) for x in args)
+
+
+# These give tensors, so that `total += t` and `.at[i].set(t)` work on them.
+
+
+@implements(np.full_like)
+def _full_like(a: Tensor, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    shape, dtype = as_shape(a.shape if shape is None else shape), dtype or a.dtype
+    if isinstance(fill_value, Tensor):
+        return broadcast_to(cast(fill_value, dtype), shape=shape)
+    return constant(np.full(shape, fill_value, dtype))
+
+
+@implements(np.zeros_like, np.empty_like)
+def _zeros_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    return _full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like)
+def _ones_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    return _full_like(a, 1, dtype, shape=shape)

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.backward import gradients
+from ..core.backward import Gradients, all_finite, gradients, walk
 from ..core.data import Array, as_array, snapshot
 from ..core.graph import backward_order
 from ..core.mode import mode
+from ..core.singular import CarefulPass
 from ..core.tensor import Tensor, leaf, next_serial
 from ..ops.activations import as_float
 from ..ops.shapes import astype, identity
 from .trees import tree_map
 
 Argnums = int | Sequence[int]
+
+
+class Order(NamedTuple):
+    own: list[Tensor]  # the backward order, as far as it lies within the call
+    reaches_out: bool  # whether it goes on to a parameter, or to an enclosing transform
 
 
 class Tape:
@@ -27,7 +33,7 @@ class Tape:
 
     def __init__(self, f: Callable[..., Any], argnums: Argnums, args: Any, kwargs: Any) -> None:
         self.variables: dict[Tensor, None] = {}
-        self._orders: dict[Tensor, list[Tensor]] = {}
+        self._orders: dict[Tensor, Order] = {}
         args = list(args)
         positions = _positions(argnums, len(args))
         self.outer_grad, mode.grad = mode.grad, True
@@ -56,26 +62,24 @@ class Tape:
         self.variables[fresh] = None
         return fresh
 
-    def _order(self, out: Tensor) -> list[Tensor]:
+    def _order(self, out: Tensor) -> Order:
         if out not in self._orders:
-            self._orders[out] = backward_order(out, since=self.start)
+            own, reaches_out = [], False
+            for node in backward_order(out, since=self.start):
+                if node in self.variables:
+                    own.append(node)
+                    reaches_out |= bool(node.operands) and node.operands[0].requires_grad
+                elif node.serial > self.start:
+                    own.append(node)
+                    reaches_out |= node.op is None
+                else:
+                    reaches_out = True
+            self._orders[out] = Order(own, reaches_out)
         return self._orders[out]
 
     def is_open(self, out: Any) -> bool:
         """Whether something outside this call may yet differentiate `out`, or `jit` replay it."""
-        if not isinstance(out, Tensor):
-            return False
-        if mode.tracer:
-            return True
-        if not (out.requires_grad and mode.grad):
-            return False
-        for node in self._order(out):
-            if node in self.variables:
-                if node.operands and node.operands[0].requires_grad:
-                    return True
-            elif node.serial < self.start or node.op is None:
-                return True
-        return False
+        return is_live(out) and bool(mode.tracer or self._order(out).reaches_out)
 
     def release(self, x: Any) -> Any:
         """A result for the caller: a tensor if it is open, else an array of the caller's own."""
@@ -85,24 +89,50 @@ class Tape:
             return np.array(x._value)
         return x if mode.grad else x.detach()
 
-    def pull(self, out: Any, seed: Array) -> list[Array]:
-        """The gradient for each variable when `seed` arrives at the output `out`."""
+    def pull(
+        self, out: Any, seed: Array, record: bool | None = None, quiet: bool = False
+    ) -> list[Array]:
+        """The gradient for each variable when `seed` arrives at the output `out`.
+
+        The pass is recorded if its results are open, unless `record` says otherwise. With `quiet`
+        a NaN gives no warning, because the caller sees to that.
+        """
         grads = {}
         if isinstance(out, Tensor) and out.requires_grad:
-            open_seed = isinstance(seed, Tensor) and (mode.tracer or seed.requires_grad & mode.grad)
-            record = bool(open_seed) or self.is_open(out)
-            seed = seed if open_seed else as_array(getattr(seed, "_value", seed))[()]
+            live = is_live(seed)
+            record = live or (self.is_open(out) if record is None else record)
+            seed = seed if live else as_array(getattr(seed, "_value", seed))[()]
             if seed.dtype != out.dtype:
                 seed = seed.astype(out.dtype)
-            order = [t for t in self._order(out) if t.serial > self.start or t in self.variables]
-            if order:
-                grads = gradients(order, seed, self.variables, record, keep=self.variables)
-        return [self._result(grads.get(x), x) for x in self.variables]
+            if order := self._order(out).own:
+                run = _quietly if quiet and not mode.tracer else gradients
+                grads = run(order, seed, self.variables, record, keep=self.variables)
+        given = {id(seed)}
+        return [_result(grads.get(x), x, given) for x in self.variables]
 
-    def _result(self, g: Array, x: Tensor) -> Array:
-        if g is None:
-            return np.zeros(x.shape, x.dtype)
-        return g if isinstance(g, Tensor) else np.array(g)
+
+def is_live(x: Any) -> bool:
+    """Whether `x` has to stay a tensor: it may be differentiated, or `jit` is tracing it."""
+    return isinstance(x, Tensor) and bool(mode.tracer or (x.requires_grad and mode.grad))
+
+
+@np.errstate(all="ignore")
+def _quietly(order: list[Tensor], seed: Array, targets: Any, record: bool, keep: Any) -> Gradients:
+    grads = walk(order, seed, record, keep)
+    if all_finite(map(grads.get, targets)):
+        return grads
+    return walk(order, seed, record, keep, CarefulPass(order[0], seed))
+
+
+def _result(g: Array, x: Tensor, given: set[int]) -> Array:
+    """A gradient that is the caller's own. One that the backward pass just made needs no copy."""
+    if g is None:
+        return np.zeros(x.shape, x.dtype)
+    if isinstance(g, Tensor):
+        return g
+    fresh = type(g) is np.ndarray and g.base is None and g.flags.writeable and id(g) not in given
+    given.add(id(g))
+    return g if fresh else np.array(g)
 
 
 def _positions(argnums: Argnums, count: int) -> list[int]:

@@ -1,0 +1,195 @@
+"""Moving, repeating and dropping entries. None of these needs a rule of its own."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..core.data import Array
+from ..core.dispatch import implements
+from ..core.messages import describe
+from ..core.tensor import Tensor
+from .indexing import along, placed
+from .joining import array, operand
+from .shapes import as_shape, cast, reshape, transpose
+
+
+def _reshaping(function: Any) -> None:
+    """NumPy works out the new shape."""
+
+    @implements(function)
+    def reshaped(a: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return reshape(a, shape=function(a._value, *map(_plain, args), **kwargs).shape)
+
+
+def _transposing(function: Any) -> None:
+    """NumPy works out the order of the axes, on an empty array whose axis i has length i."""
+
+    @implements(function)
+    def transposed(a: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return transpose(a, axes=function(np.empty(range(a.ndim)), *args, **kwargs).shape)
+
+
+def _plain(setting: Any) -> Any:
+    """Under `jit` an integer argument is a tensor."""
+    return operator.index(setting) if isinstance(setting, Tensor) and not setting.ndim else setting
+
+
+for _function in (np.squeeze, np.expand_dims):
+    _reshaping(_function)
+for _function in (np.swapaxes, np.moveaxis, np.rollaxis):
+    _transposing(_function)
+
+
+def _flat_or_axis(a: Array, axis: Any) -> tuple[Array, int]:
+    return (a.ravel(), 0) if axis is None else (a, normalize_axis_index(_plain(axis), a.ndim))
+
+
+@implements(np.flip)
+def _flip(m: Tensor, axis: Any = None) -> Tensor:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if a in axes else None) for a in range(m.ndim))]
+
+
+implements(np.flipud)(lambda m: _flip(m, 0))
+implements(np.fliplr)(lambda m: _flip(m, 1))
+
+
+@implements(np.rot90)
+def _rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Array:
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    turns = operator.index(k) % 4
+    flipped = _flip(m, [(), second, (first, second), first][turns])
+    return flipped.swapaxes(first, second) if turns % 2 else flipped
+
+
+@implements(np.roll)
+def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
+    if axis is None:
+        return _roll(a.ravel(), shift, 0).reshape(a.shape)
+    for steps, i in np.broadcast(as_shape(shift), normalize_axis_tuple(axis, a.ndim, None, True)):
+        cut = -steps % max(a.shape[i], 1)
+        a = np.concatenate([along(a, i, slice(cut, None)), along(a, i, slice(cut))], i)
+    return a
+
+
+@implements(np.tile)
+def _tile(A: Any, reps: Any) -> Array:
+    A, reps = operand(A), as_shape(reps)
+    ndim = max(A.ndim, len(reps))
+    pairs = list(zip((1,) * (ndim - len(reps)) + reps, (1,) * (ndim - A.ndim) + A.shape))
+    spaced = A.reshape([length for _, n in pairs for length in (1, n)])
+    copies = np.broadcast_to(spaced, [length for pair in pairs for length in pair])
+    return copies.reshape([times * n for times, n in pairs])
+
+
+@implements(np.repeat)
+def _repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
+    a, axis = _flat_or_axis(a, axis if a.ndim else None)
+    before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    if np.iterable(repeats):
+        return along(a, axis, np.repeat(np.arange(n), as_shape(repeats)))
+    times = operator.index(repeats)
+    copies = np.broadcast_to(a.reshape(*before, n, 1, *after), (*before, n, times, *after))
+    return copies.reshape((*before, n * times, *after))
+
+
+def _fixed(obj: Any) -> Any:
+    """Positions that decide a result's shape, as plain data. Under `jit` each is checked."""
+    if not isinstance(obj, Tensor):
+        return obj
+    convert = bool if obj.dtype == bool else operator.index
+    return np.array([convert(x) for x in obj.ravel()], obj.dtype).reshape(obj.shape)
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+    arr, axis = _flat_or_axis(operand(arr), axis)
+    return along(arr, axis, np.delete(np.arange(arr.shape[axis]), _fixed(obj)))
+
+
+@implements(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
+    """NumPy inserts the entries' numbers, which then pick the entries."""
+    arr, values = operand(arr), operand(values)
+    dtype = arr.dtype if arr.dtype.kind == "f" else np.result_type(arr.dtype, values.dtype)
+    old = np.arange(arr.size).reshape(arr.shape)
+    new = arr.size + np.arange(values.size).reshape(values.shape)
+    pool = array(np.concatenate([cast(arr, dtype), cast(values, dtype)], axis=None))
+    return pool[np.insert(old, _fixed(obj), new, _plain(axis))]
+
+
+@implements(np.meshgrid)
+def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+    vectors = [operand(x) for x in xi]
+    layouts = np.meshgrid(*[np.empty(x.size) for x in vectors], sparse=True, indexing=indexing)  # type: ignore[call-overload]
+    grids = tuple(x.reshape(layout.shape) for x, layout in zip(vectors, layouts))
+    return grids if sparse else np.broadcast_arrays(*grids)
+
+
+@implements(sliding_window_view)
+def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
+    widths = as_shape(window_shape)
+    sliding_window_view(x._value, widths, axis)  # for NumPy's word on windows that do not fit
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    for width, a in zip(widths, axes):
+        # Entry j of window i is x[i + j], so either may be looped over: take the fewer.
+        few, many = sorted((width, x.shape[a] - width + 1))
+        if few:
+            x = np.stack([along(x, a, slice(i, i + many)) for i in range(few)], -1)
+        else:
+            x = np.moveaxis(along(x, a, np.empty((many, 0), np.intp)), a + 1, -1)
+        x = x if few == width else x.swapaxes(a, -1)
+    return x
+
+
+# Diagonals and triangles
+
+
+def _diagonal_key(rows: int, columns: int, k: int) -> slice:
+    """Diagonal k of a flattened matrix."""
+    length = max(min(rows + min(k, 0), columns - max(k, 0)), 0)
+    start = k if k >= 0 else -k * columns
+    return slice(start, start + length * (columns + 1), columns + 1)
+
+
+@implements(np.diagonal)
+def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    axes = normalize_axis_tuple((axis1, axis2), a.ndim)
+    a = a if axes == (a.ndim - 2, a.ndim - 1) else np.moveaxis(a, axes, (-2, -1))
+    *stack, rows, columns = a.shape
+    key = _diagonal_key(rows, columns, operator.index(offset))
+    return along(a.reshape((*stack, rows * columns)), -1, key)
+
+
+@implements(np.trace)
+def _trace(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    return np.sum(_diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@implements(np.diagflat)
+def _diagflat(v: Tensor, k: int = 0) -> Array:
+    k = operator.index(k)
+    n = v.size + abs(k)
+    return placed(v if v.ndim == 1 else v.ravel(), (n * n,), _diagonal_key(n, n, k)).reshape(n, n)
+
+
+@implements(np.diag)
+def _diag(v: Tensor, k: int = 0) -> Array:
+    if v.ndim not in (1, 2):
+        raise ValueError(f"np.diag needs a vector or a matrix, not {describe(v)}")
+    return _diagflat(v, k) if v.ndim == 1 else _diagonal(v, k)
+
+
+@implements(np.tril)
+def _tril(m: Array, k: int = 0) -> Array:
+    return np.where(np.tri(*m.shape[-2:], k=operator.index(k), dtype=bool), m, m.dtype.type(0))
+
+
+@implements(np.triu)
+def _triu(m: Array, k: int = 0) -> Array:
+    return np.where(np.tri(*m.shape[-2:], k=operator.index(k) - 1, dtype=bool), m.dtype.type(0), m)

@@ -1,0 +1,179 @@
+"""Derivatives of functions with many outputs: the Jacobian, and its products with vectors.
+
+Only the backward pass exists. It maps u to u @ J, which is linear in u, so the backward pass
+through the backward pass maps v to J @ v. That is forward mode.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..core.backward import all_finite
+from ..core.data import Array
+from ..core.messages import describe
+from ..core.mode import gradients_flow
+from ..core.tensor import Tensor
+from ..ops.activations import as_float
+from ..ops.joining import operand
+from ..ops.shapes import cast
+from .derivatives import Function, grad
+from .tape import Argnums, Tape
+from .trees import leaves, rebuild, tree_map
+
+MAX_JACOBIAN_ENTRIES = 2**29  # 4 GiB in float64: the Hessian of 23,000 variables
+
+
+def vjp(f: Function, *args: Any) -> tuple[Any, Function]:
+    """`(f(*args), pullback)`. `pullback(u)` gives u @ J, as a tuple with one item per argument."""
+    tape = Tape(f, range(len(args)), args, {})
+    root = _joined(_outputs(tape))
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        seed = _joined(_matching(tape.output, cotangent, "cotangent", "result"))
+        return rebuild(tape.arguments, tape.pull(root, seed))
+
+    return tree_map(tape.release, tape.output), pullback
+
+
+def jvp(f: Function, args: Any, tangents: Any) -> tuple[Any, Any]:
+    """`(f(*args), J @ tangents)`: the result, and how it changes as the arguments do."""
+    if not (isinstance(args, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("jvp takes tuples, with one item per argument: tg.jvp(f, (x,), (v,))")
+    tape = Tape(f, range(len(args)), args, {})
+    seed = _joined(_matching(tape.arguments, tangents, "tangent", "argument"))
+    outputs = _outputs(tape)
+    root = _joined(outputs)
+    transposed = _transposed(tape, root)
+    (tangent,) = transposed.pull(transposed.output, seed, record=tape.is_open(root))
+    parts = [cast(x, out.dtype) for x, out in zip(_parted(tangent, outputs), outputs)]
+    return tree_map(tape.release, tape.output), rebuild(tape.output, parts)
+
+
+def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
+    """The derivative of a function that acts on each entry alone: the gradient of its sum."""
+    return functools.partial(_elementwise_grad, f, argnums)
+
+
+def jacobian(f: Function, argnums: Argnums = 0) -> Function:
+    """All partial derivatives, in an array of shape `result.shape + argument.shape`."""
+    return functools.partial(_jacobian, f, argnums)
+
+
+def hessian(f: Function, argnums: Argnums = 0) -> Function:
+    """All second derivatives: the Jacobian of the Jacobian."""
+    return jacobian(jacobian(f, argnums), argnums)
+
+
+def hvp(f: Function) -> Function:
+    """`hvp(f)(x, v)` is the Hessian of f at x times v, at the cost of a few gradients.
+
+    Further arguments go to f, which is how `scipy.optimize.minimize` calls `hessp`.
+    """
+    return functools.partial(_hvp, f)
+
+
+def _elementwise_grad(f: Function, argnums: Argnums, /, *args: Any, **kwargs: Any) -> Any:
+    tape = Tape(f, argnums, args, kwargs)
+    root = _joined(_outputs(tape))
+    return rebuild(tape.arguments, tape.pull(root, np.ones(root.shape, root.dtype)))
+
+
+def _hvp(f: Function, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tape = Tape(grad(f), 0, (x, *args), kwargs)
+    seed = _joined(_matching(tape.arguments, v, "vector", "argument"))
+    return rebuild(tape.arguments, tape.pull(_joined(_outputs(tape)), seed))  # H is symmetric
+
+
+def _jacobian(f: Function, argnums: Argnums, /, *args: Any, **kwargs: Any) -> Any:
+    tape = Tape(f, argnums, args, kwargs)
+    outputs, variables = _outputs(tape), list(tape.variables)
+    root = _joined(outputs)
+    rows, columns = root.size, sum(x.size for x in variables)
+    if rows * columns > MAX_JACOBIAN_ENTRIES:
+        raise MemoryError(
+            f"a Jacobian of {rows:,} by {columns:,} entries is over the limit of "
+            f"{MAX_JACOBIAN_ENTRIES:,}: tg.vjp, tg.jvp and tg.hvp multiply by it without forming it"
+        )
+    record = tape.is_open(root)
+    if not root.shape:
+        return rebuild(tape.output, [rebuild(tape.arguments, tape.pull(root, np.ones(())))])
+    if rows > 2 * columns + 4:  # fewer passes, once the backward pass is recorded
+        transposed = _transposed(tape, root)
+        (matrix,) = _every_row(transposed, transposed.output, record)
+        by_variable = list(_parted(matrix.reshape(columns, rows), variables, (rows,)))
+        by_variable = [np.moveaxis(part, -1, 0) for part in by_variable]
+    else:
+        by_variable = _every_row(tape, root, record)
+    blocks = [
+        [cast(block, x.dtype) for block in _parted(part, outputs, x.shape)]
+        for part, x in zip(by_variable, variables)
+    ]
+    per_output = [rebuild(tape.arguments, [b[i] for b in blocks]) for i in range(len(outputs))]
+    return rebuild(tape.output, per_output)
+
+
+def _every_row(tape: Tape, root: Array, record: bool) -> list[Array]:
+    """For each variable, the gradients of all entries of `root`, along a new first axis."""
+    n = root.size
+    record = record and n > 0
+    stacks: list[Any] = [
+        [None] * n if record else np.empty((n, *x.shape), x.dtype) for x in tape.variables
+    ]
+    quiet = False
+    for i in range(n):
+        seed = np.zeros(root.shape, root.dtype)
+        seed.flat[i] = 1
+        row = tape.pull(root, seed, record, quiet)
+        with np.errstate(all="ignore"):
+            quiet = quiet or not all_finite(row, exactly=True)  # one warning is enough
+        for stack, g in zip(stacks, row):
+            stack[i] = g
+    return [np.stack(stack) for stack in stacks] if record else stacks
+
+
+def _transposed(tape: Tape, root: Array) -> Tape:
+    """The backward pass from `root` as a function of its seed, on a tape of its own."""
+    backward = lambda seed: _joined(tape.pull(root, seed, quiet=True))
+    return Tape(backward, 0, (np.ones(root.shape, root.dtype),), {})
+
+
+def _outputs(tape: Tape) -> list[Array]:
+    if tape.output is None:
+        raise TypeError("the function returned None, so there is nothing to differentiate")
+    with gradients_flow(True):
+        return [as_float(x) for x in leaves(tape.output)]
+
+
+def _matching(tree: Any, given: Any, what: str, of: str) -> list[Array]:
+    """The leaves of `given`, which has to have the structure and the shapes of `tree`."""
+
+    def checked(x: Array, item: Any) -> Array:
+        item = operand(item)
+        if item.shape != np.shape(x):
+            raise ValueError(
+                f"{describe(item, f'a {what}')} does not fit the {of}, of shape {np.shape(x)}"
+            )
+        return item
+
+    return leaves(tree_map(checked, tree, given))
+
+
+def _joined(parts: list[Array]) -> Array:
+    """One array or tensor for all the leaves, so that one backward pass serves them all."""
+    if len(parts) == 1:
+        return parts[0]
+    with gradients_flow(True):
+        return np.concatenate(parts, axis=None) if parts else np.empty(0)
+
+
+def _parted(joined: Array, parts: list[Tensor], rest: tuple[int, ...] = ()) -> Iterator[Array]:
+    """The reverse of `_joined`, along the first axis. `rest` is the shape of the other axes."""
+    ends = itertools.accumulate(x.size for x in parts)
+    for x, end in zip(parts, ends):
+        piece = joined if len(parts) == 1 else joined[end - x.size : end]
+        yield piece if piece.shape == x.shape + rest else piece.reshape(x.shape + rest)
