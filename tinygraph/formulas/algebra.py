@@ -1,0 +1,151 @@
+"""Multiplying and adding products: cancel, collect like terms, and take out common factors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from ..program.ir import Node
+from .expressions import Shape
+from .terms import COSTLY, ONE, UNIT, ZERO, Atom, Product, as_fraction, in_range, just
+from .writing import Writer
+
+# Each rule looks at a bounded piece of a formula, so a graph of any size takes linear time.
+MOST_FACTORS = 8
+MOST_TERMS = 8
+HIGHEST_POWER = 6
+
+
+class Algebra:
+    def __init__(self, writer: Writer) -> None:
+        self.writer, self.builder = writer, writer.builder
+        self._atoms: dict[Node, Atom] = {}
+        self._sums: dict[Any, Atom] = {}
+
+    def atom(self, node: Node, fixed: bool = False, cost: int = 1) -> Product:
+        """An expression taken as it stands."""
+        if node.is_constant and in_range(node.value):
+            return Product(as_fraction(float(node.value)))
+        if node not in self._atoms:
+            self._atoms[node] = Atom(node, cost, fixed=fixed)
+        return just(self._atoms[node])
+
+    def write(self, p: Product, shape: Shape | None = None, real: bool = True) -> Node:
+        """As an expression; if given, of that full `shape`, and with `real`, in floats."""
+        node = self.writer.product(p)
+        node = self.builder.as_float(node) if real else node
+        return node if shape is None else self.builder.broadcast(node, shape)
+
+    def multiply(self, a: Product, b: Product) -> Product:
+        coefficient = b.coefficient if a.coefficient is UNIT else a.coefficient
+        if a.coefficient is not UNIT and b.coefficient is not UNIT:
+            coefficient = a.coefficient * b.coefficient
+        if not coefficient:
+            return ZERO
+        if max(coefficient.denominator, abs(coefficient.numerator)) > 10**18:
+            coefficient = Fraction(float(coefficient))
+        powers = dict(a.factors)
+        for atom, power in b.factors:
+            powers[atom] = powers.get(atom, 0) + power
+        factors = tuple([(atom, power) for atom, power in powers.items() if power])
+        if not in_range(coefficient):
+            return self.multiply(self._sealed(a, wholly=True), self._sealed(b, wholly=True))
+        if len(factors) > MOST_FACTORS or any(abs(k) > HIGHEST_POWER for _, k in factors):
+            factors = tuple(self._merged(self._sealed(a), self._sealed(b)))
+        return Product(coefficient, factors, a.over_m + b.over_m)
+
+    def _merged(self, a: Product, b: Product) -> Iterable[tuple[Atom, int]]:
+        return [(a.factors[0][0], 2)] if a.factors == b.factors else a.factors + b.factors
+
+    def _sealed(self, p: Product, wholly: bool = False) -> Product:
+        """The same product, with its factors (`wholly`: and coefficient) as a single atom."""
+        node = self.write(Product(p.coefficient if wholly else UNIT, p.factors))
+        if node not in self._atoms:
+            self._atoms[node] = Atom(node, p.cost, fixed=p.fixed)
+        return Product(UNIT if wholly else p.coefficient, ((self._atoms[node], 1),), p.over_m)
+
+    def inverse(self, p: Product) -> Product:
+        if not p.coefficient:
+            p = self._sealed(p, wholly=True)
+        return Product(1 / p.coefficient, tuple([(a, -k) for a, k in p.factors]), -p.over_m)
+
+    def add(self, terms: Sequence[Product]) -> Product:
+        if len(terms) == 1:
+            return terms[0]
+        flat: list[Product] = []
+        for term in terms:
+            inner = term.atom.terms if term.atom and abs(term.coefficient) == 1 else ()
+            if 0 < len(inner) < MOST_TERMS:
+                flat += [t.times(term.coefficient, term.over_m) for t in inner]
+            else:
+                flat.append(term)
+        flat = _collected(flat)
+        # Multiply out only if that makes terms cancel: (1 - Y) * A - Y * (1 - A) is A - Y.
+        if 1 < len(flat) <= MOST_TERMS and any(a.terms for t in flat for a, _ in t.factors):
+            pieces = [piece for term in flat for piece in self._multiplied_out(term)]
+            expanded = _collected(pieces)
+            if len(expanded) < len(pieces) and _cost(expanded) < _cost(flat):
+                flat = expanded
+        if len(flat) < 2:
+            return self.multiply(flat[0], ONE) if flat else ZERO
+        common, rest = _common_factor(flat)
+        return self.multiply(common, self._sum(rest))
+
+    def _multiplied_out(self, term: Product) -> list[Product]:
+        sums = [atom for atom, power in term.factors if 0 < len(atom.terms) <= 4 and power == 1]
+        if not 0 < len(sums) <= 2:
+            return [term]
+        others = term._replace(factors=tuple([f for f in term.factors if f[0] not in sums]))
+        pieces = []
+        for choice in itertools.product(*[atom.terms for atom in sums]):
+            piece = others
+            for factor in choice:
+                piece = self.multiply(piece, factor)
+            pieces.append(piece)
+        return pieces
+
+    def _sum(self, terms: list[Product]) -> Product:
+        """A sum and its negative are one atom, so that they can cancel."""
+        key = frozenset([term.key for term in terms])
+        if key not in self._sums:
+            negated = [term.times(-1) for term in terms]
+            if opposite := self._sums.get(frozenset([term.key for term in negated])):
+                return just(opposite).times(-1)
+            if all(term.coefficient < 0 for term in terms):
+                return self._sum(negated).times(-1)
+            node, fixed = self.writer.sum(terms), all(term.fixed for term in terms)
+            self._sums[key] = Atom(node, _cost(terms), tuple(terms), fixed=fixed)
+        return just(self._sums[key])
+
+
+def _cost(terms: Iterable[Product]) -> int:
+    return min(sum(term.cost for term in terms), COSTLY)
+
+
+def _collected(terms: Iterable[Product]) -> list[Product]:
+    alike: dict[Any, Product] = {}
+    for term in terms:
+        key = frozenset(term.factors), term.over_m
+        if first := alike.get(key):
+            term = first._replace(coefficient=first.coefficient + term.coefficient)
+        alike[key] = term
+    return [term for term in alike.values() if term.coefficient]
+
+
+def _common_factor(terms: list[Product]) -> tuple[Product, list[Product]]:
+    first = terms[0]
+    shared = tuple([f for f in first.factors if all(f in term.factors for term in terms)])
+    size = abs(first.coefficient)
+    size = size if size != 1 and all(abs(t.coefficient) == size for t in terms) else UNIT
+    over_m = first.over_m if all(term.over_m == first.over_m for term in terms) else 0
+    rest = [
+        Product(
+            term.coefficient if size is UNIT else term.coefficient / size,
+            tuple([f for f in term.factors if f not in shared]),
+            term.over_m - over_m,
+        )
+        for term in terms
+    ]
+    return Product(size, shared, over_m), rest

@@ -1,0 +1,265 @@
+"""`explain`: the backward pass of any graph, in the lecture's notation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.messages import describe
+from ..core.tensor import Tensor
+from ..program.ir import Node, in_order
+from .algebra import Algebra
+from .chain import Chain
+from .examples import find_examples
+from .expressions import Symbol, built_in, evaluate
+from .numbers import numeric_pass
+from .steps import Step, Steps
+from .terms import ONE, Product
+from .text import Line, code, with_temporaries
+from .writing import Writer
+
+
+def explain(J: Tensor, exact: bool = False) -> Derivation:
+    """The backward pass from `J` as formulas: print it, or see `.latex()` and `.source()`.
+
+    If the loss averages over m examples, dZ and dA are m times the true gradient, as in the
+    course, and dW and db are divided by m. With `exact=True` every line is the true gradient.
+    """
+    if not isinstance(J, Tensor):
+        raise TypeError(
+            f"explain needs a tensor, not {type(J).__name__}: make the weights with tg.parameter, "
+            "and pass the loss that is computed from them"
+        )
+    if not J.requires_grad:
+        raise ValueError(
+            f"{describe(J, 'this tensor')} depends on no parameter, so there is nothing to "
+            "explain: make the weights with tg.parameter, and compute outside no_grad"
+        )
+    return Derivation(J, exact)
+
+
+class Rule(NamedTuple):
+    """What a step sends to one of its inputs, on the scale of that input's line."""
+
+    target: Step
+    formula: Node
+    value: np.ndarray
+
+
+class Derivation:
+    """The backward pass as formulas. `str` gives NumPy statements, which run in `.namespace`.
+
+    With `data`, named data gets lines too. `every_op` and `names` choose the steps; see `Steps`.
+    """
+
+    def __init__(
+        self,
+        J: Tensor,
+        exact: bool = False,
+        data: bool = False,
+        every_op: bool = False,
+        names: Mapping[Tensor, str] | None = None,
+    ) -> None:
+        self.J, self.exact = J, exact
+        self._options = None if data else {"every_op": every_op, "names": names}
+        self.graph = graph = Steps(J, every_op, names)
+        self.steps, self.step_of = list(graph), graph.step_of
+        examples = find_examples(J, graph.tensors)
+        self.m = examples.count if examples else None
+        self.m_name = graph.names.claim("m") if examples else "m"
+        writer = Writer(graph.builder, Symbol(self.m_name, np.int64(0)), self.m or 1)
+        self._algebra = Algebra(writer)
+        self._chain = Chain(graph, self._algebra)
+
+        numbers = numeric_pass(J, data)
+        # The gradient of Y is not known if part of it went to an array like 1 - Y.
+        unknown = {owner for owner, _ in graph.related.values()}
+        for step in self.steps:
+            parts = [numbers.total[t] for t in step.tensors if t in numbers.total]
+            if parts and not (step.is_data and (step in unknown or not step.named)):
+                step.grad = np.asarray(sum(parts[1:], parts[0]))
+                step.scaled = not exact and not step.is_parameter and self.m in step.value.shape
+
+        # Starting from m / m gives every term the lecture's 1 / m, which a scaled line cancels.
+        seed = ONE.times(self.m, over_m=1) if self.m else ONE
+        totals = self._chain.derive(numbers, seed) if numbers.order else {}
+        for step, total in totals.items():
+            step.gradient = self._write(ONE if step.tensor is J else total, step)
+        self.lines = _in_lecture_order([step for step in self.steps if step.gradient])
+        self.any_m = bool(examples and examples.alone and not writer.used_value_of_m)
+        self.sums_to_one = list(self._chain.identities.sums_to_one)
+
+    def _write(self, gradient: Product, step: Step) -> Node:
+        gradient = gradient.times(1, over_m=-step.scaled)
+        return self._algebra.write(gradient, step.value.shape)
+
+    # The text
+
+    @functools.cached_property
+    def statements(self) -> list[Line]:
+        """The assignments that are printed: the gradients, and names for their shared parts."""
+        shown = self.lines[1:] or self.lines  # dJ = 1 goes without saying
+        lines = [(step.gradient_symbol, step.gradient) for step in shown if step.gradient]
+        return with_temporaries(lines, lambda: self.graph.names.numbered("t"))
+
+    @functools.cached_property
+    def m_axis(self) -> tuple[Step, int] | None:
+        """Where m can be read off."""
+        for step in self.steps:
+            if step.named and step.is_data and self.m in step.value.shape:
+                shape = step.value.shape
+                return step, len(shape) - 1 if shape[-1] == self.m else shape.index(self.m)
+        return None
+
+    @property
+    def m_line(self) -> str:
+        if not self.m_axis:
+            return f"{self.m_name} = {self.m}"
+        return f"{self.m_name} = {self.m_axis[0].symbol.name}.shape[{self.m_axis[1]}]"
+
+    @functools.cached_property
+    def notes(self) -> list[str]:
+        """What a reader has to know, in sentences."""
+        notes = []
+        if scaled := [step.gradient_symbol.name for step in self.lines if step.scaled]:
+            verb = "are" if scaled[1:] else "is"
+            notes.append(
+                f"{_listed(scaled)} {verb} {self.m_name} times the true gradient "
+                "(exact=True gives that)."
+            )
+        if self.J.size != 1 and self.lines:
+            notes.append(f"These are the gradients of np.sum({self.lines[0].symbol.name}).")
+        notes += [f"This uses that {self.text(total)} is 1." for total in self.sums_to_one]
+        if updated := [step.symbol.name for step in self.graph.updated]:
+            notes.append(f"{_listed(updated)}: the value before the update is meant.")
+        return notes
+
+    @functools.cached_property
+    def _printed(self) -> dict[str, str]:
+        supply = self.graph.names.supply
+        return {target.name: code(node, supply) for target, node in self.statements}
+
+    @functools.cached_property
+    def legend(self) -> list[str]:
+        """What the generated names stand for."""
+        read = set(in_order([node for _, node in self.statements]))
+        legend = []
+        for step in self.steps:
+            name = step.symbol.name
+            if step.symbol in read or (step.gradient and step.tensor is not self.J):
+                if step.named and name != step.name:
+                    legend.append(f"{name} stands for {step.name!r}.")
+                elif not step.named and not step.tensor.operands:
+                    kind = "parameter" if step.is_parameter else "array"
+                    legend.append(f"{name} is an unnamed {kind} of shape {step.value.shape}.")
+                elif not step.named and step.forward:
+                    legend.append(f"{name} is {self.text(step.forward, limit=60)}.")
+        return legend
+
+    def __str__(self) -> str:
+        lines = [f"# {note}" for note in self.notes + self.legend]
+        lines += [self.m_line] if self.m else []
+        return "\n".join(lines + [f"{name} = {text}" for name, text in self._printed.items()])
+
+    __repr__ = __str__
+
+    @functools.cached_property
+    def namespace(self) -> dict[str, Any]:
+        """All that the printed code reads: `exec(str(d), d.namespace)` runs it."""
+        _ = self._printed  # functions get their names as they are printed
+        for t in self.graph.tensors:
+            if t.op and not built_in(t.op):
+                self.graph.names.supply(t.op, t.op.name)
+        return {"np": np, **self.graph.names.values}
+
+    def __getitem__(self, key: str) -> str:
+        """One right-hand side: `d["dZ2"]`."""
+        step = self._by_key.get(key)
+        if step and step.gradient:
+            return self._printed.get(step.gradient_symbol.name) or self.text(step.gradient)
+        if key in self._printed:
+            return self._printed[key]
+        if self._options and any(step.key == key and step.is_data for step in self.steps):
+            with_data = Derivation(self.J, self.exact, data=True, **self._options)  # type: ignore[arg-type]
+            if (step := with_data._by_key.get(key)) and step.gradient:
+                return self.text(step.gradient)
+        raise KeyError(f"there is no formula for {key!r}, only for {_listed(list(self), 12)}")
+
+    @functools.cached_property
+    def _by_key(self) -> dict[str, Step]:
+        return {step.key: step for step in self.lines}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([step.key for step in self.lines[1:] or self.lines])
+
+    def text(self, node: Node, limit: int = 200, typed: bool = False) -> str:
+        """Any expression on one line, cut to about `limit` characters; `typed` keeps odd names."""
+        return code(node, self.graph.names.supply, min(max(limit // 6, 1), 100), typed)
+
+    # Other forms
+
+    def latex(self) -> str:
+        """The same lines as an `aligned` environment, for use in math mode."""
+        from .latex import aligned
+
+        return aligned(self)
+
+    def source(self) -> str:
+        """A module that defines `gradients(...)`: named leaves by keyword in, a dict out."""
+        from .standalone import module
+
+        return module(self)
+
+    def _repr_latex_(self) -> str | None:
+        # A notebook takes minutes to typeset thousands of lines, and shows the plain text at once.
+        return f"$${self.latex()}$$" if len(self.statements) <= 200 else None
+
+    # For pictures and checkers
+
+    @functools.cached_property
+    def values(self) -> dict[str, Any]:
+        """The value of every symbol by its identifier, with the gradients as they are printed."""
+        values = dict(self.graph.names.values)
+        if self.m:
+            values[self.m_name] = self.m
+        with np.errstate(over="ignore"):
+            for step in self.lines:
+                values[step.gradient_symbol.name] = step.grad * self.m if step.scaled else step.grad
+        return values
+
+    def local_rules(self, step: Step) -> list[Rule]:
+        """What this step alone sends to each of its inputs, in terms of its own gradient."""
+        if step.grad is None or not step.tensor.operands:
+            return []
+        sent = self._chain.local(step)
+        formulas = {x: self._write(sent[x], x) for x in step.inputs if x in sent}
+        for name, value in self.graph.names.values.items():
+            self.values.setdefault(name, value)
+        return [Rule(x, node, evaluate(node, self.values)) for x, node in formulas.items()]
+
+
+def _in_lecture_order(steps: list[Step]) -> list[Step]:
+    """From the loss back, with a leaf as soon as all that it needs is there: dZ2, dW2, db2, dA1."""
+    computed = [step for step in reversed(steps) if step.tensor.operands]
+    # A leaf is complete after the earliest step that reads it. Shared parts are visited once.
+    leaves = {step.symbol: step for step in steps if not step.tensor.operands}
+    after: dict[Step, list[Step]] = {}
+    seen: set[Node] = set()
+    for step in reversed(computed):
+        stack = [step.forward]
+        while stack:
+            if (node := stack.pop()) is not None and node not in seen:
+                seen.add(node)
+                stack += node.args[::-1]
+                if node in leaves:
+                    after.setdefault(step, []).append(leaves.pop(node))  # type: ignore[call-overload]
+    return [x for step in computed for x in (step, *after.get(step, ()))] + list(leaves.values())
+
+
+def _listed(names: list[str], most: int = 6) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,0 +1,254 @@
+"""Applying an op to products, with the identities that hold for it.
+
+numbers move out of transposes, reshapes, sums and matrix products
+x.T.T = x, and a transpose or a reshape moves inward where that is shorter
+sigmoid(-z) = 1 - sigmoid(z)
+exp(log_softmax(z)) = softmax(z)
+softmax(z) sums to 1, and so do one-hot labels
+what has been computed under a name is called by that name
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.op import OPS, Op
+from ..program.ir import Node
+from .algebra import HIGHEST_POWER, Algebra
+from .expressions import Shape, built_in, evaluate, joint_shape, settings_key
+from .terms import COSTLY, ONE, ZERO, Atom, Product, just
+
+Settings = Mapping[str, Any]
+SMALL = 16  # the cost up to which a formula is searched for a shorter form
+UNCHANGED = ("identity", "positive", "stop_gradient", "broadcast_to")
+
+
+class Identities:
+    def __init__(self, algebra: Algebra, values: Mapping[str, Any]) -> None:
+        self.algebra, self.builder, self.values = algebra, algebra.builder, values
+        self.backward = False  # the forward pass keeps the functions that the user chose
+        self.sums_to_one: dict[Node, None] = {}  # sums of data that were replaced by 1
+        self._known: dict[Any, Product] = {}
+        self._softmax_axis: dict[Atom, Any] = {}
+        self._softmaxes: set[tuple[Shape, Any]] = set()
+
+    def rename(self, p: Product, symbol: Product) -> None:
+        """From now on write `symbol` for `p`."""
+        atom = p.atom
+        if atom and atom.key and p.scale == ONE and symbol.atom and p.shape == symbol.shape:
+            self._known[atom.key] = symbol
+            if atom in self._softmax_axis:
+                self._softmax_axis[symbol.atom] = self._softmax_axis[atom]
+
+    def apply(self, t: Any, args: Sequence[Product], nodes: Sequence[Node | None]) -> Product:
+        """The tensor `t` as a product, given its operands; some have `nodes` to the last bit."""
+        if t.dtype.kind == "f" and (name := built_in(t.op)):
+            simple = self._arithmetic(name, t, args) or self._other(name, t, args)
+            if simple:
+                return simple
+        loose = t.op.elementwise and built_in(t.op)
+        shapes = [np.shape(value) for value in t.inputs]
+        written = [
+            node or self.algebra.write(p, None if loose else shape, value.dtype.kind == "f")
+            for node, p, shape, value in zip(nodes, args, shapes, t.inputs)
+        ]
+        shape = joint_shape([node.shape for node in written]) if loose else t.shape
+        return self._atom(t.op, args, written, shape, t.dtype, t.settings)
+
+    def _arithmetic(self, name: str, t: Any, args: Sequence[Product]) -> Product | None:
+        algebra, x = self.algebra, args[0]
+        if name in UNCHANGED:
+            return x
+        if name == "astype":  # rounding to float32 matters to a value, but not to a formula
+            return x if self.backward or np.can_cast(t.inputs[0].dtype, t.dtype) else None
+        if name in ("add", "subtract"):
+            return algebra.add([x, args[1].times(-1) if name == "subtract" else args[1]])
+        if name == "negative":
+            return x.times(-1)
+        if name == "multiply":
+            return algebra.multiply(x, args[1])
+        if name == "weighted_inverse" and np.any((t.inputs[0] == 0) & (t.inputs[1] == 0)):
+            return None
+        if name in ("divide", "weighted_inverse"):
+            return algebra.multiply(x, algebra.inverse(args[1]))
+        power = {"square": 2, "reciprocal": -1}.get(name)
+        if name == "power" and not args[1].factors and args[1].coefficient.denominator == 1:
+            power = int(args[1].coefficient)
+        if power is not None and abs(power) <= HIGHEST_POWER and len(x.factors) <= 1:
+            base = x if power >= 0 else algebra.inverse(x)
+            return functools.reduce(algebra.multiply, [base] * abs(power), ONE)
+        return None
+
+    def _other(self, name: str, t: Any, args: Sequence[Product]) -> Product | None:
+        x, shape = args[0], np.shape(t.inputs[0])
+        if name in ("transpose", "reshape"):
+            return self._move(t.op, t.settings, x, shape)
+        if name == "matmul":
+            return self._matmul(args, [value.shape for value in t.inputs], t.shape)
+        if name == "sum":
+            return self._sum(x, shape, t)
+        if name == "sigmoid" and self.backward:
+            return self._known_sigmoid(x, t.shape)
+        if name == "exp" and x.scale == ONE and x.atom and built_in(x.atom.op) == "log_softmax":
+            log = x.atom.node
+            return self._atom(
+                OPS["softmax"], x.atom.args, log.args, log.shape, t.dtype, log.settings
+            )
+        return None
+
+    def _atom(
+        self,
+        op: Op,
+        args: Sequence[Product],
+        nodes: Sequence[Node],
+        shape: Shape,
+        dtype: Any,
+        settings: Settings,
+    ) -> Product:
+        # Two ways to write one value round differently, which a comparison may notice.
+        operands = tuple([p.key for p in args] if op.differentiable else nodes)
+        shapes = () if op.elementwise else tuple([node.shape for node in nodes])
+        key = op, operands, shapes, settings_key(op, settings)
+        known = self._known.get(key)
+        if known and _fits(known.shape, shape):
+            return known
+        node = self.builder.make(op, nodes, shape, dtype, settings)
+        cost = min(1 + sum(p.cost for p in args), COSTLY)
+        atom = Atom(node, cost, (), op, tuple(args), key, all(p.fixed for p in args))
+        self._known.setdefault(key, just(atom))
+        if built_in(op) in ("softmax", "log_softmax"):
+            self._softmaxes.add((shape, settings["axis"]))
+        if built_in(op) == "softmax":
+            self._softmax_axis[atom] = settings["axis"]
+        return just(atom)
+
+    def _linear(
+        self, op: Op, args: Sequence[Product], shapes: Sequence[Shape], shape: Shape, settings: Any
+    ) -> Product:
+        """An op that is linear in each argument, with their numbers moved out of it."""
+        scale = functools.reduce(self.algebra.multiply, [p.scale for p in args])
+        if not scale.coefficient:
+            return ZERO
+        args = [p.unscaled for p in args]
+        nodes = [self.algebra.write(p, full, real=False) for p, full in zip(args, shapes)]
+        if op.name == "matmul" and all(node.dtype.kind != "f" for node in nodes):
+            nodes[0] = self.builder.as_float(nodes[0])
+        dtype = nodes[0].dtype if op.name in ("transpose", "reshape") else np.dtype(float)
+        if op.name == "sum" and nodes[0].dtype.kind != "f":
+            dtype = np.dtype(np.uint64 if nodes[0].dtype.kind == "u" else np.int64)
+        return self.algebra.multiply(scale, self._atom(op, args, nodes, shape, dtype, settings))
+
+    def _matmul(self, args: Sequence[Product], shapes: Sequence[Shape], shape: Shape) -> Product:
+        if any(full == (1, 1) and not p.shape for p, full in zip(args, shapes)):
+            return self.algebra.multiply(*args)
+        return self._linear(OPS["matmul"], args, shapes, shape, {})
+
+    def _move(self, op: Op, settings: Settings, p: Product, old: Shape) -> Product:
+        """A transpose or a reshape of `p`, whose full shape is `old`."""
+        axes = settings.get("axes")
+        new = settings["shape"] if axes is None else tuple([old[a] for a in axes])
+        stays = new == old if axes is None else axes == tuple(range(len(old)))
+        if stays or not p.shape:
+            return p
+        inward = self._moved_inward(op, settings, p, old) if p.cost <= SMALL else None
+        if axes is None and new == (1,) * (len(new) - len(old)) + old:  # broadcasting does that
+            return inward if inward and inward.cost < p.cost else p
+        if inward and inward.cost <= p.cost:
+            return inward
+        return self._linear(op, [p], [old], new, settings)
+
+    def _moved_inward(self, op: Op, settings: Settings, p: Product, old: Shape) -> Product | None:
+        algebra, atom = self.algebra, p.atom
+        if not atom:
+            pieces = [Product(ONE.coefficient, ((a, 1),)) for a, _ in p.factors]
+            moved = p.scale
+            for piece, (_, power) in zip(pieces, p.factors):
+                piece = self._move(op, settings, piece, old)
+                for _ in range(abs(power)):
+                    moved = algebra.multiply(moved, piece if power > 0 else algebra.inverse(piece))
+            return moved
+        if atom.terms:
+            moved = algebra.add([self._move(op, settings, term, old) for term in atom.terms])
+        elif atom.node.shape != old:
+            return None
+        elif atom.op is op:
+            if "axes" in settings:
+                inner = atom.node.settings["axes"]
+                settings = {"axes": tuple([inner[a] for a in settings["axes"]])}
+            moved = self._move(op, settings, atom.args[0], atom.node.args[0].shape)
+        elif built_in(atom.op) == "matmul" and settings.get("axes") == (1, 0):
+            shapes = [node.shape for node in atom.node.args]
+            if any(len(shape) != 2 for shape in shapes):
+                return None
+            flipped = [self._move(op, settings, x, shape) for x, shape in zip(atom.args, shapes)]
+            moved = self._matmul(flipped[::-1], [s[::-1] for s in shapes[::-1]], old[::-1])
+        else:
+            return None
+        return algebra.multiply(p.scale, moved)
+
+    def _known_sigmoid(self, z: Product, shape: Shape) -> Product | None:
+        """sigmoid(z) in terms of a sigmoid that is there already."""
+        for sign in (1, -1):
+            known = self._known.get((OPS["sigmoid"], (z.times(sign).key,), (), None))
+            if known and _fits(known.shape, shape):
+                return known if sign == 1 else self.algebra.add([ONE, known.times(-1)])
+        atom = z.atom
+        moves = ("transpose", "reshape", "getitem")
+        if atom and atom.op and built_in(atom.op) in moves and atom.cost <= SMALL:
+            node = atom.node
+            old = node.args[0].shape
+            inner = self._known_sigmoid(self.algebra.multiply(z.scale, atom.args[0]), old)
+            if inner and atom.op.name != "getitem":
+                return self._move(atom.op, node.settings, inner, old)
+            if inner:
+                return self._entries(inner, atom)
+        return None
+
+    def _entries(self, p: Product, like: Atom) -> Product:
+        """p[index], for the index of the atom `like`; in a sum, term by term."""
+        if not p.factors:
+            return p
+        if p.atom and p.atom.terms:
+            terms = [self._entries(term, like) for term in p.atom.terms]
+            return self.algebra.multiply(p.scale, self.algebra.add(terms))
+        node = like.node
+        nodes = self.algebra.write(p.unscaled, node.args[0].shape), *node.args[1:]
+        args = p.unscaled, *like.args[1:]
+        entries = self._atom(OPS["getitem"], args, nodes, node.shape, node.dtype, node.settings)
+        return self.algebra.multiply(p.scale, entries)
+
+    def _sum(self, p: Product, shape: Shape, t: Any) -> Product:
+        axis = t.settings["axis"]
+        if not p.factors:
+            self.algebra.writer.used_value_of_m = True
+            return p.times(math.prod([shape[a] for a in axis]))
+        if self.backward and p.atom and (shape, axis) in self._softmaxes:
+            terms = p.atom.terms or [p.unscaled]
+            facts = [self._unit_sum(term.atom, shape, axis) for term in terms]
+            if all(fact is not None for fact in facts):
+                self.sums_to_one.update({node: None for fact in facts for node in fact or ()})
+                return self.algebra.multiply(p.scale, self.algebra.add([x.scale for x in terms]))
+        return self._linear(t.op, [p], [shape], t.shape, t.settings)
+
+    def _unit_sum(self, atom: Atom | None, shape: Shape, axis: Any) -> list[Node] | None:
+        """None unless `atom` sums to 1 along `axis`; else the sums of data that this rests on."""
+        if not atom or atom.node.shape != shape:
+            return None
+        if self._softmax_axis.get(atom) == axis:
+            return []
+        if not atom.fixed or atom.cost > SMALL:
+            return None
+        rest = tuple([n for a, n in enumerate(shape) if a not in axis])
+        settings = {"axis": axis, "keepdims": False}
+        total = self.builder.make(OPS["sum"], [atom.node], rest, np.dtype(float), settings)
+        return [total] if np.all(abs(evaluate(total, self.values) - 1.0) <= 1e-15) else None
+
+
+def _fits(part: Shape, whole: Shape) -> bool:
+    """Whether `part` broadcasts to `whole`."""
+    return len(part) <= len(whole) and all(a in (1, b) for a, b in zip(part[::-1], whole[::-1]))

@@ -1,0 +1,165 @@
+"""A derivation as a module of plain NumPy: the forward pass that it needs, then the gradients."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.graph import history
+from ..core.mode import gradients_flow
+from ..core.op import Op
+from ..core.tensor import Tensor, leaf
+from ..program.ir import Node, constant, in_order
+from ..program.spelling import literal
+from .chain import only_ops
+from .expressions import Symbol, built_in
+from .names import Names
+from .text import Line, code, scatter, with_temporaries
+
+if TYPE_CHECKING:
+    from .derivation import Derivation
+
+MOST_EMBEDDED = 100_000  # entries of an unnamed array; a larger one becomes an argument
+
+
+def module(d: Derivation) -> str:
+    shown = d.lines[1:] or d.lines
+    backward = [(step.gradient_symbol, step.gradient) for step in shown if step.gradient]
+    forward = _needed(d, [node for _, node in backward] + d.sums_to_one)
+    lines = _in_numpy([*forward, *backward])
+
+    known = d.namespace
+    names = Names()
+    names.taken |= {*known, d.m_name, "gradients", "OPS"} - {"scatter"}
+    names.taken |= {step.gradient_symbol.name for step in d.steps}
+    names.taken |= {step.symbol.name for step in d.steps}
+
+    def supply(thing: Any, hint: str) -> str:
+        if isinstance(thing, Op):  # as in `d.namespace`
+            names.values[name := d.graph.names.supply(thing, hint)] = thing
+            return name
+        return names.supply(thing, hint)
+
+    lines = with_temporaries(lines, lambda: names.numbered("t"))
+    body = [f"{target.name} = {code(node, supply)}" for target, node in lines]
+    if forward:
+        end = [target for target, _ in lines].index(forward[-1][0]) + 1
+        body = ["", "# Forward", *body[:end], "", "# Backward", *body[end:]]
+    facts = [f"assert np.allclose({code(total, supply)}, 1)" for total in d.sums_to_one]
+    at = body.index("# Backward") + 1 if forward else 0
+    body[at:at] = facts
+
+    nodes = in_order([node for _, node in lines] + d.sums_to_one)
+    leaves = [step for step in d.steps if not step.tensor.operands]
+    arguments = dict.fromkeys(step.symbol for step in leaves if step.named or step.is_parameter)
+    given = {target for target, _ in lines} | set(arguments)
+    for node in nodes:
+        if isinstance(node, Symbol) and node not in given and node.name != d.m_name:
+            if node.size > MOST_EMBEDDED:
+                arguments[node] = None
+            else:
+                names.values[node.name] = d.graph.names.values[node.name]
+
+    sized = any("shape" in node.settings for node in nodes)
+    sized = sized or any(np.ndim(x) for x in names.values.values())
+    any_m = d.any_m and d.m_axis and not sized
+    shapes = []
+    for symbol in arguments:
+        lengths = [d.m_name if any_m and n == d.m else str(n) for n in symbol.shape]
+        shape = f"({', '.join(lengths)}{',' if len(lengths) == 1 else ''})"
+        shapes += [f"assert np.shape({symbol.name}) == {shape}"] if lengths else []
+
+    body = [
+        *[f"# {note}" for note in d.notes + d.legend if "before the update" not in note],
+        *([d.m_line] if d.m else []),
+        *shapes,
+        *body,
+        "return {",
+        *[f"    {_quoted(step.key)}: {step.gradient_symbol.name}," for step in shown],
+        "}",
+    ]
+    function = f"def gradients(*, {', '.join(symbol.name for symbol in arguments)}):\n"
+    function += "\n".join(f"    {line}".rstrip() for line in body)
+    definitions = [_definition(name, thing) for name, thing in names.values.items()]
+    return "\n\n\n".join(["import numpy as np", *definitions, function]) + "\n"
+
+
+def _needed(d: Derivation, roots: list[Node]) -> list[Line]:
+    """The part of the forward pass that `roots` read."""
+    definitions = d.graph.definitions
+    found, seen = list(roots), set(roots)
+    for node in found:
+        for x in [definitions[node]] if node in definitions else node.args:
+            if x not in seen:
+                seen.add(x)
+                found.append(x)
+    return [(symbol, node) for symbol, node in definitions.items() if symbol in seen]
+
+
+def _in_numpy(lines: list[Line]) -> list[Line]:
+    new: dict[Node, Node] = {}
+    for node in in_order([node for _, node in lines]):
+        new[node] = _written_out(node.with_args(new[arg] for arg in node.args))
+    return [(target, new[node]) for target, node in lines]
+
+
+def _written_out(node: Node, within: tuple[Op, ...] = ()) -> Node:
+    """An op that NumPy lacks, such as sigmoid, as what its own definition does to tensors."""
+    op = node.op
+    if op is None or op in within or not _needs_import(node):
+        return node
+    samples = [x.value if x.weak else leaf(np.ones(x.shape, x.dtype)[()]) for x in node.args]
+    try:
+        with only_ops(), gradients_flow(True), np.errstate(all="ignore"):
+            result = getattr(op, "__wrapped__", op.forward)(*samples, **node.settings)
+    except Exception:  # it branches on a value, or leaves NumPy
+        return node
+    if not isinstance(result, Tensor) or result.shape != node.shape:
+        return node
+    nodes = {x: arg for x, arg in zip(samples, node.args) if isinstance(x, Tensor)}
+    for t in history([result]):
+        if t.operands and t.op:
+            args = tuple(nodes[x] if isinstance(x, Tensor) else constant(x) for x in t.operands)
+            nodes[t] = _written_out(Node(t.op, args, t.shape, t.dtype, t.settings), (*within, op))
+        elif t not in nodes:
+            nodes[t] = constant(t._value)
+    return nodes[result]
+
+
+def _needs_import(node: Node) -> bool:
+    supplied: list[Any] = []
+    alone = node.with_args(Symbol("x", arg) for arg in node.args)
+    code(alone, lambda thing, hint: supplied.append(thing) or hint)  # type: ignore[func-returns-value]
+    return any(thing is node.op for thing in supplied)
+
+
+def _definition(name: str, thing: Any) -> str:
+    if thing is scatter:
+        text = inspect.getsource(scatter).split("\n", 1)[1].rstrip()
+        return f"def {name}(values, index, shape):\n{text}"
+    if isinstance(thing, Op) and built_in(thing):
+        return f"from tinygraph.core.op import OPS\n\n{name} = OPS[{_quoted(thing.name)}]"
+    try:
+        return f"{name} = {_literal(thing)}"
+    except TypeError:
+        return f"# {name} cannot be written in NumPy: take it from the derivation's namespace."
+
+
+def _literal(value: Any) -> str:
+    def refuse(thing: Any, hint: str) -> str:
+        raise TypeError(hint)
+
+    if isinstance(value, np.ndarray):
+        entries = f"np.array({_literal(value.tolist())}, np.{value.dtype.type.__name__})"
+        return entries if value.size else f"{entries}.reshape({value.shape})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, tuple):
+        return f"({''.join(f'{_literal(x)}, ' for x in value)})"
+    return literal(value, refuse).code
+
+
+def _quoted(text: str) -> str:
+    return f'"{text}"' if text.isidentifier() else repr(text)

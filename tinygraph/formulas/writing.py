@@ -1,0 +1,120 @@
+"""Products and sums written out as a lecturer would: signs, coefficients and m in their places."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from ..core.op import OPS
+from ..program.ir import Node
+from .expressions import Builder, Symbol, joint_shape
+from .terms import Atom, Product
+
+FLOAT, INTEGER, BOOLEAN = np.dtype(float), np.dtype(np.int64), np.dtype(bool)
+
+
+class Writer:
+    def __init__(self, builder: Builder, m: Symbol, examples: int) -> None:
+        self.builder, self.m, self.examples = builder, m, examples
+        self.used_value_of_m = False  # then the formulas hold for this m only
+
+    def sum(self, terms: Sequence[Product]) -> Node:
+        """A positive term goes first: A - Y, not -Y + A."""
+        first = next((i for i, term in enumerate(terms) if term.coefficient > 0), 0)
+        total = self.product(terms[first])
+        for term in (*terms[:first], *terms[first + 1 :]):
+            negative = term.coefficient < 0
+            node = self.product(term.times(-1) if negative else term)
+            total = self._arithmetic("subtract" if negative else "add", total, node)
+        return total
+
+    def product(self, p: Product) -> Node:
+        if p.atom and p.coefficient == 1 and not p.over_m:
+            return p.atom.node
+        # Each term of dW has its own 1 / m.
+        if p.over_m > 0 and p.atom and any(abs(t.coefficient) != 1 for t in p.atom.terms):
+            return self.sum([term.times(p.coefficient, p.over_m) for term in p.atom.terms])
+
+        p = self._settle_m(p)
+        negative = p.coefficient < 0
+        above, below = [], []
+        for atom, power in p.factors:
+            node = atom.node
+            if negative and power == 1 and _reads_well_negated(atom, alone=len(p.factors) == 1):
+                node, negative = self.sum([term.times(-1) for term in atom.terms]), False
+            (above if power > 0 else below).append(self._power(node, abs(power)))
+
+        top, bottom = _split(abs(p.coefficient))
+        if p.over_m > 0 and top != 1 and bottom == 1 and above:  # 0.7 / m * W
+            number = self.builder.number(-top if negative else top)
+            above.insert(0, self._arithmetic("divide", number, self._power(self.m, p.over_m)))
+        else:
+            if p.over_m:
+                (below if p.over_m > 0 else above).insert(0, self._power(self.m, abs(p.over_m)))
+            if bottom != 1:
+                below.insert(0, self.builder.number(bottom))
+            if top != 1 or not above:
+                above.insert(0, self.builder.number(-top if negative else top))
+            elif negative:
+                above[0] = self._arithmetic("negative", above[0])
+        multiply = functools.partial(self._arithmetic, "multiply")
+        node = functools.reduce(multiply, above)
+        return (
+            self._arithmetic("divide", node, functools.reduce(multiply, below)) if below else node
+        )
+
+    def _settle_m(self, p: Product) -> Product:
+        """400 / m is 1, and 4 / m was likelier written 0.01; but 0.7 / m stays."""
+        if not p.over_m:
+            return p
+        plain = p.coefficient / Fraction(self.examples) ** p.over_m
+        digits, plain_digits = _digits(p.coefficient), _digits(plain)
+        modest = abs(p.coefficient) <= 2 and abs(plain) != 1 and p.over_m > 0
+        if digits < plain_digits or (modest and digits <= max(plain_digits, 2)):
+            return p
+        self.used_value_of_m = True
+        return Product(plain, p.factors)
+
+    def _power(self, node: Node, power: int) -> Node:
+        return node if power == 1 else self._arithmetic("power", node, self.builder.number(power))
+
+    def _arithmetic(self, name: str, *args: Node) -> Node:
+        """Real arithmetic. NumPy would wrap small integers around, and take True + True as True."""
+        dtype = FLOAT
+        if name != "divide" and all(x.dtype.kind != "f" for x in args):
+            if name == "multiply" and all(x.dtype == BOOLEAN for x in args):
+                dtype = BOOLEAN
+            elif INTEGER in [x.dtype for x in args] and all(
+                x.dtype == INTEGER or (x.dtype == BOOLEAN and name != "power") for x in args
+            ):
+                dtype = INTEGER
+            else:
+                args = tuple(x if x.is_constant else self.builder.as_float(x) for x in args)
+        return self.builder.make(OPS[name], args, joint_shape([x.shape for x in args]), dtype)
+
+
+def _reads_well_negated(atom: Atom, alone: bool) -> bool:
+    """-(Y - A) * x becomes (A - Y) * x, but -(1 - A) * x stays."""
+    if not any(term.coefficient < 0 for term in atom.terms):
+        return False
+    return alone or not any(term.coefficient > 0 and not term.factors for term in atom.terms)
+
+
+def _digits(number: Fraction) -> int:
+    """How many significant digits it takes to write."""
+    decimal = len(f"{abs(float(number)):.14e}".split("e")[0].replace(".", "").rstrip("0"))
+    return min(decimal, len(f"{abs(number.numerator)}{number.denominator}"))
+
+
+def _split(number: Fraction) -> tuple[int | float, int]:
+    """A multiplier and a divisor: x / 2 and 2 * x / 3, but 0.01 * x."""
+    top, bottom = number.as_integer_ratio()
+    if max(top, bottom) < 2**31:
+        endless = 10**12 % bottom != 0
+        shorter = top == 1 and (bottom < 10 or _digits(Fraction(bottom)) < _digits(number))
+        if bottom == 1 or shorter or (endless and top < 1000):
+            return top, bottom
+    return float(number), 1
