@@ -26,6 +26,7 @@ floor_divide = ufunc(np.floor_divide, forward=operator.floordiv)
 remainder = ufunc(
     np.remainder, lambda g, out, x, y: g, lambda g, out, x, y: -g * (x // y), forward=operator.mod
 )
+fmod = ufunc(np.fmod, lambda g, out, x, y: g, lambda g, out, x, y: -g * np.rint((x - out) / y))
 
 
 def _power_by_base(g: Array, out: Array, x: Array, y: Array) -> Array:
@@ -45,3 +46,4 @@ def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
 
 
 power = ufunc(np.power, _power_by_base, _power_by_exponent, forward=operator.pow)
+float_power = ufunc(np.float_power, _power_by_base, _power_by_exponent)

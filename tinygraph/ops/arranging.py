@@ -39,10 +39,11 @@ def _plain(setting: Any) -> Any:
     return operator.index(setting) if isinstance(setting, Tensor) and not setting.ndim else setting
 
 
-for _function in (np.squeeze, np.expand_dims):
-    _reshaping(_function)
-for _function in (np.swapaxes, np.moveaxis, np.rollaxis):
-    _transposing(_function)
+_reshaping(np.squeeze)
+_reshaping(np.expand_dims)
+_transposing(np.swapaxes)
+_transposing(np.moveaxis)
+_transposing(np.rollaxis)
 
 
 def _flat_or_axis(a: Array, axis: Any) -> tuple[Array, int]:
@@ -185,11 +186,16 @@ def _diag(v: Tensor, k: int = 0) -> Array:
     return _diagflat(v, k) if v.ndim == 1 else _diagonal(v, k)
 
 
+def _up_to_diagonal(m: Array, k: int) -> Array:
+    rows, columns = (m.shape * 2)[-2:]  # a vector counts as the rows of a square matrix
+    return np.tri(rows, columns, operator.index(k), bool)
+
+
 @implements(np.tril)
 def _tril(m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*m.shape[-2:], k=operator.index(k), dtype=bool), m, m.dtype.type(0))
+    return np.where(_up_to_diagonal(m, k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
 def _triu(m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*m.shape[-2:], k=operator.index(k) - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(_up_to_diagonal(m, k - 1), m.dtype.type(0), m)

@@ -109,8 +109,9 @@ def _cross(
         raise ValueError(f"cross needs vectors of 2 or 3 entries, not {len(u)} and {len(v)}")
     if len(u) == len(v) == 2:
         return u[0] * v[1] - u[1] * v[0]
-    u, v = (*u, 0), (*v, 0)
-    return np.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+    p: Any = (*u, 0)
+    q: Any = (*v, 0)
+    return np.stack([p[i] * q[j] - p[j] * q[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
 
 
 # In einsum each axis has a label. Those that `...` stands for get the labels -n, ..., -1.

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ..core.data import Array
+from ..core.dispatch import FUNCTIONS
 from .declare import ufunc
 
 # An overflow in exp is often harmless, as in 1 / (1 + exp(-z)). If it spoils a gradient, the
@@ -15,8 +18,36 @@ log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x))
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
 square = ufunc(np.square, lambda g, out, x: g * 2 * x)
 reciprocal = ufunc(np.reciprocal, lambda g, out, x: -g * out**2)
-tanh = ufunc(np.tanh, lambda g, a, z: g * (1 - a**2))
 absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
+fabs = ufunc(np.fabs, lambda g, out, x: g * np.sign(x))
+cbrt = ufunc(np.cbrt, lambda g, out, x: g / (3 * out**2))
+exp2 = ufunc(np.exp2, lambda g, out, x: g * out * math.log(2))
+expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
+log2 = ufunc(np.log2, lambda g, out, x: g / (x * math.log(2)))
+log10 = ufunc(np.log10, lambda g, out, x: g / (x * math.log(10)))
+
+sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
+cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
+tan = ufunc(np.tan, lambda g, out, x: g * (1 + out**2))
+arcsin = ufunc(np.arcsin, lambda g, out, x: g / np.sqrt(1 - x**2))
+arccos = ufunc(np.arccos, lambda g, out, x: -g / np.sqrt(1 - x**2))
+arctan = ufunc(np.arctan, lambda g, out, x: g / (1 + x**2))
+arctan2 = ufunc(
+    np.arctan2,
+    lambda g, out, y, x: g * x / (x**2 + y**2),
+    lambda g, out, y, x: -g * y / (x**2 + y**2),
+)
+deg2rad = FUNCTIONS[np.radians] = ufunc(np.deg2rad, lambda g, out, x: g * (math.pi / 180))
+rad2deg = FUNCTIONS[np.degrees] = ufunc(np.rad2deg, lambda g, out, x: g * (180 / math.pi))
+
+sinh = ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
+cosh = ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
+tanh = ufunc(np.tanh, lambda g, a, z: g * (1 - a**2))
+arcsinh = ufunc(np.arcsinh, lambda g, out, x: g / np.sqrt(x**2 + 1))
+arccosh = ufunc(np.arccosh, lambda g, out, x: g / np.sqrt(x**2 - 1))
+arctanh = ufunc(np.arctanh, lambda g, out, x: g / (1 - x**2))
+
+copysign = ufunc(np.copysign, lambda g, out, x, y: g * np.sign(x) * np.sign(out), None)
 
 
 def _share(g: Array, wins: Array, ties: Array) -> Array:

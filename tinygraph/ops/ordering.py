@@ -131,7 +131,7 @@ def _partition(a: Tensor, kth: Any, axis: Any = -1, kind: str = "introselect") -
 
 @implements(np.quantile)
 def _quantile(
-    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: bool = False
 ) -> Array:
     a = as_float(array(a))
     axes = as_axes(axis, a.ndim)
@@ -143,14 +143,13 @@ def _quantile(
     if not n:
         raise ValueError(f"{describe(a)} has no entries to take a quantile of")
     ordered = np.moveaxis(np.sort(rows), -1, 0)
-    # Each method says where the quantile stands among the sorted entries: ask it about 0, 1, 2...
-    place = (
-        q * (n - 1)
-        if method == "linear"
-        else np.quantile(np.arange(n), np.asarray(q), method=method)
-    )  # type: ignore[call-overload]
+    if method == "linear":
+        place = q * (n - 1)
+    else:  # NumPy knows where each method's quantile stands: ask it about 0, 1, 2, ...
+        place = np.quantile(np.arange(n), np.asarray(q), method=method)
     below = np.minimum(np.floor(place), max(n - 2, 0)).astype(np.intp)
     share = (place - below).reshape(q.shape + (1,) * (rows.ndim - 1))
+    weak = weak or place.dtype.kind != "f"
     share = cast(share, a.dtype if weak else np.result_type(a.dtype, q.dtype))
     low, high = ordered[below], ordered[np.minimum(below + 1, n - 1)]
     if getattr(share, "requires_grad", False):

@@ -62,7 +62,7 @@ def _nan_to_num(
     largest = float(np.finfo(x.dtype).max)
     out: Array = np.where(x == np.inf, largest if posinf is None else posinf, x)
     out = np.where(x == -np.inf, -largest if neginf is None else neginf, out)
-    return np.where(np.isnan(x), nan, out)  # type: ignore[return-value]
+    return np.where(np.isnan(x), nan, out)
 
 
 round_ = primitive(np.round, like=np.round, elementwise=True, differentiable=False)

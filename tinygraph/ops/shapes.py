@@ -16,6 +16,7 @@ from ..core.primitive import primitive
 from ..core.tensor import Number, Tensor, constant
 
 implements(np.shape)(lambda a: a.shape)
+implements(np.real, np.conjugate)(lambda val: val)
 implements(np.ndim)(lambda a: a.ndim)
 implements(np.size)(lambda a, axis=None: np.size(a._value, axis))
 

@@ -8,6 +8,7 @@
     log(softmax(z))                       log_softmax(z)
     log(sum(exp(z)))                      logsumexp(z)
     log_loss, cross_entropy               their forms that take the logits
+    norm(x) ** 2, std(x) ** 2             sum(x ** 2), which has second derivatives at 0 too
 
 An index, a transpose or a reshape in between is seen through. The graph keeps what the user
 wrote; the value and the gradient come from the stable route (`Tensor.stable`).
@@ -21,9 +22,10 @@ from ..core.op import Op
 from ..core.tensor import Stable, Tensor
 from .activations import log_softmax_op, logsumexp_op, sigmoid, softmax_op, softplus
 from .arithmetic import add, divide, negative, power, subtract
-from .elementary import exp, log, log1p, reciprocal
+from .elementary import exp, log, log1p, reciprocal, square
 from .indexing import getitem
 from .losses import cross_entropy_of_logits, cross_entropy_op, log_loss_of_logits, log_loss_op
+from .norms import length
 from .reductions import sum_
 from .shapes import reshape, transpose
 
@@ -149,6 +151,21 @@ def _divide(x: Any, y: Any) -> Stable | None:
     return None
 
 
+def _square(x: Any) -> Stable | None:
+    if type(x) is not Tensor or x.op is not length:
+        return None
+    settings = dict(x.settings)
+    count = settings.pop("count")
+    total = _then(_argument(x, length), lambda z: sum_(square(z), **settings))
+    return total if count == 1 else _then(total, lambda t: t / count)
+
+
+def _power(x: Any, y: Any) -> Stable | None:
+    if type(y) not in (int, float):
+        return None
+    return _square(x) if y == 2 else _divide(1, x) if y == -1 else None
+
+
 def _log_loss(a: Any, y: Any) -> Stable | None:
     return _then(_logit(a), lambda z: log_loss_of_logits(z, y, a))
 
@@ -168,7 +185,8 @@ log.respell = _log
 log1p.respell = _log1p
 divide.respell = _divide
 reciprocal.respell = lambda x: _divide(1, x)
-power.respell = lambda x, y: _divide(1, x) if type(y) in (int, float) and y == -1 else None
+power.respell = _power
+square.respell = _square
 log_loss_op.respell = _log_loss
 cross_entropy_op.respell = _cross_entropy
 exp.saturates = sigmoid.saturates = softmax_op.saturates = True
