@@ -1,0 +1,1 @@
+"""Hand-derived gradients against automatic ones, and automatic ones against finite differences."""

@@ -1,0 +1,149 @@
+"""A hand-derived gradient beside the automatic one, and whether the two agree."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..core.backward import gradients, skipped_terms
+from ..core.data import as_array
+from ..core.graph import between
+from ..core.messages import NumericalWarning
+from ..core.mode import gradients_flow
+from ..core.tensor import Tensor
+from ..formulas.steps import Step
+from .report import largest
+from .rounding import coarsest, precision, rounding_noise
+
+MARGIN = 16  # a difference is an error once it is this many times the typical rounding error
+
+
+@dataclass(eq=False)
+class Answer:
+    key: str
+    step: Step
+    given: np.ndarray  # as it came
+    true: np.ndarray  # the gradient of J
+    scales: tuple[float, ...]  # the multiples of it that are right: 1, and for dZ or dA also m
+    printed_scale: float  # the one of them that the derivation's line has
+    noise: Noise
+    dtype: np.dtype = field(init=False)  # at whose rounding level it is judged
+
+    def __post_init__(self) -> None:
+        self.dtype = coarsest(self.given.dtype, self.true.dtype, self.noise.graph_dtype)
+        self.value = self.given.astype(np.float64)
+        self.size = largest(self.value)
+
+    @property
+    def eps(self) -> float:
+        return float(precision(self.dtype).eps)
+
+    @functools.cached_property
+    def tolerance(self) -> np.ndarray:
+        """For each entry of the true gradient, the difference that rounding can explain."""
+        floor = self.eps * largest(self.true) + float(precision(self.dtype).smallest_normal)
+        return MARGIN * (self.noise.of(self.step, self.dtype) + floor)
+
+    @functools.cached_property
+    @np.errstate(all="ignore")
+    def nearest_scale(self) -> float:
+        """The convention that the answer follows, or comes nearest to."""
+        if self.value.shape != self.true.shape or not (self.size and largest(self.true)):
+            return self.printed_scale
+        ratio = self.size / largest(self.true)
+        return min(self.scales, key=lambda scale: abs(np.log(ratio / scale)))
+
+    def is_right(self) -> bool:
+        if self.value.shape != self.true.shape:
+            return False
+        for scale in sorted(self.scales, key=lambda scale: scale != self.nearest_scale):
+            difference = _difference(self.value / scale, self.true)
+            # The first test is the usual case, and needs no estimate of the noise.
+            if (difference <= 4 * self.eps * largest(self.true)).all() or (
+                difference <= self.tolerance
+            ).all():
+                self.nearest_scale = scale
+                return True
+        return False
+
+    @functools.cached_property
+    def _distance(self) -> float:
+        """From the right gradient."""
+        if self.value.shape != self.true.shape:
+            return np.inf
+        right = self.true.astype(np.float64) * self.nearest_scale
+        return largest(_difference(self.value, right)) or np.inf
+
+    @functools.cached_property
+    def _slack(self) -> float:
+        """How near another formula's result must be: within rounding, and far nearer than the truth."""
+        noise = np.median(self.tolerance) if self.true.size else 0
+        growth = max(self.nearest_scale, self.size / (largest(self.true) or np.inf))
+        rounding = 4 * float(noise) * growth + MARGIN * self.eps * self.size
+        return min(rounding, 0.1 * self._distance, 0.01 * self.size)
+
+    def is_given_by(self, printed: Any, reshaped: bool = False) -> bool:
+        """Whether a line with this value reproduces the answer; if `reshaped`, but for axes of 1."""
+        if printed is None:
+            return False
+        if printed.shape != self.value.shape:
+            if not reshaped or np.squeeze(printed).shape != np.squeeze(self.value).shape:
+                return False
+            printed = printed.reshape(self.value.shape)
+        return any(
+            _difference(printed * (scale / self.printed_scale), self.value).max(initial=0)
+            <= self._slack
+            for scale in self.scales
+        )
+
+
+@np.errstate(all="ignore")
+def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Zero between equal infinities; NaN, which fails every test, wherever either is NaN."""
+    return np.where(a == b, 0, np.abs(a - b))
+
+
+class Noise:
+    """The rounding noise in the gradients of some steps, worked out when it is first needed."""
+
+    def __init__(self, J: Tensor, steps: Sequence[Step], graph_dtype: np.dtype) -> None:
+        self.J, self.steps, self.graph_dtype = J, steps, graph_dtype
+        self._found: dict[np.dtype, Mapping[Step, np.ndarray]] = {}
+
+    def of(self, step: Step, dtype: np.dtype) -> np.ndarray:
+        if dtype not in self._found:
+            noise = rounding_noise(list(self._recorded.values()), dtype)
+            self._found[dtype] = dict(zip(self._recorded, noise))
+        return self._found[dtype].get(step, np.zeros(()))
+
+    @functools.cached_property
+    @np.errstate(all="ignore")
+    def _recorded(self) -> dict[Step, Tensor]:
+        """The gradients as tensors, whose graphs hold the forward and the backward pass."""
+        tensors = [t for step in self.steps for t in step.tensors]
+        seed = Tensor(np.ones(self.J.shape, self.J.dtype))
+        with (
+            gradients_flow(True),
+            warnings.catch_warnings(action="ignore", category=NumericalWarning),
+        ):
+            leaves = [t for t in tensors if not t.operands]
+            grads = gradients(between(self.J, tensors), seed, leaves, record=True)
+            terms = {t: [g] for t, g in grads.items() if g is not None}
+            for t, term in skipped_terms(grads, record=True):
+                terms.setdefault(t, []).append(term())
+            totals = {s: sum(g for t in s.tensors for g in terms.get(t, ())) for s in self.steps}
+        return {step: total for step, total in totals.items() if isinstance(total, Tensor)}
+
+
+def as_numbers(key: str, value: Any) -> np.ndarray:
+    """A copy of a submitted gradient."""
+    try:
+        return np.array(as_array(value._value if isinstance(value, Tensor) else value))
+    except (TypeError, ValueError) as error:
+        reason = "it is None" if value is None else error
+        raise TypeError(f"{key} is no array of numbers: {reason}") from None

@@ -1,0 +1,193 @@
+"""`net.check`: a learner's backward function, tried at points that hide no mistake.
+
+At the course's starting weights, 0.01 * randn with zero biases, Z and tanh(Z) agree to many digits
+and so do many wrong formulas. Here weights are of order one, biases are not zero, no unit is
+saturated or at a kink, and m equals no layer's size.
+"""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..core.graph import history
+from ..core.mode import gradients_flow
+from ..core.tensor import Tensor
+from .answers import as_numbers
+from .compare import compare
+from .crashes import describe_crash, last_line
+from .report import Report, Row
+
+Backward = Callable[..., Any]
+
+POINTS = 3
+DRAWS = 30  # of weights, in search of a point that is fit to test at
+SINGLE_PRECISION = 2e-5  # an unexplained error this small is float32 rounding inside the function
+MISFIT = re.compile("shape|dimension|broadcast|aligned")  # in NumPy's errors
+
+
+class Network(Protocol):
+    layers: Any
+    activations: Any
+    l2: float
+    parameters: dict[str, Tensor]
+
+    def __init__(self, layers: Sequence[int], activations: Sequence[str], *, l2: float) -> None: ...
+    def loss(self, X: Any, Y: Any) -> Tensor: ...
+
+
+class Point(NamedTuple):
+    J: Tensor
+    parameters: dict[str, np.ndarray]
+    cache: dict[str, np.ndarray]
+    X: np.ndarray
+    Y: np.ndarray
+
+
+def check_backward(net: Network, backward: Backward) -> Report:
+    """A report on `backward(parameters, cache, X, Y)`, for networks of the same form as `net`."""
+    if not callable(backward):
+        raise TypeError(f"check needs the function itself, not {type(backward).__name__}")
+    counts = (m for m in itertools.count(7, 2) if m not in net.layers)
+    for m in itertools.islice(counts, POINTS):
+        point = _test_point(net, net.layers, m)
+        outcome = _try(backward, point)
+        report = outcome if isinstance(outcome, Report) else _crashed(net, backward, outcome, point)
+        if not report.ok:
+            break
+    return report
+
+
+def _try(backward: Backward, point: Point) -> Report | BaseException:
+    parameters = {name: np.array(value) for name, value in point.parameters.items()}
+    cache = {name: np.array(value) for name, value in point.cache.items()}
+    try:
+        with np.errstate(all="ignore"):
+            result = backward(parameters, cache, point.X.copy(), point.Y.copy())
+    except (Exception, SystemExit) as error:
+        return error
+    if not isinstance(result, Mapping):
+        found = "nothing" if result is None else f"a {type(result).__name__}"
+        return Report([], crash=f'the function returns {found}, not a dict such as {{"dW1": ...}}')
+
+    report = _judge(result, point)
+    changed = [
+        name
+        for name, value in point.parameters.items()
+        if not np.array_equal(value, parameters.get(name, value))
+    ]
+    if changed and not report.ok:
+        report.notes.append(f"The function changes {', '.join(changed)}: update only afterwards.")
+    return report
+
+
+def _judge(result: Mapping[Any, Any], point: Point) -> Report:
+    names = {*point.parameters, *point.cache, "X"}
+    usable, unusable = {}, []
+    for key, value in result.items():
+        try:
+            if str(key).removeprefix("d") not in names:
+                raise TypeError(f"{key} names nothing in this network")
+            usable[key] = as_numbers(key, value)
+        except TypeError as error:
+            unusable.append(
+                Row(str(key), "wrong", cause="unknown", note=str(error).removeprefix(f"{key} "))
+            )
+    for name in sorted(point.parameters, key=lambda name: -int(name[1:])):
+        if name not in result and f"d{name}" not in result:
+            unusable.append(
+                Row(f"d{name}", "wrong", cause="unknown", note="is missing from the result")
+            )
+
+    report = compare(point.J, usable) if usable else Report([], loss=point.J)
+    if all(row.error < SINGLE_PRECISION and row.cause == "unknown" for row in report.mistakes):
+        for row in report.rows:
+            if row.status != "ok" and row.error < SINGLE_PRECISION:
+                row.status, row.cause, row.note, row.details = "ok", None, "to float32 rounding", []
+    report.rows += unusable
+    return report
+
+
+def _crashed(net: Network, backward: Backward, error: BaseException, point: Point) -> Report:
+    """If shapes did not fit, square arrays let the function run on and show what it computes."""
+    crash = describe_crash(error)
+    misfit = isinstance(error, ValueError) and bool(MISFIT.search(str(error)))
+    for layers in _squarer(net.layers) if misfit else ():
+        report = _try(backward, _test_point(net, layers, m=layers[0]))
+        if isinstance(report, Report) and not report.crash:
+            if report.cause in (None, "unknown"):
+                break
+            report.crash = crash
+            report.notes.append(
+                f"It runs with layers {layers} and m = {layers[0]}: that is shown here."
+            )
+            return report
+
+    line = last_line(error)
+    assigned = re.match(
+        r"""\s*(?:\w+\[["'])?(d[A-Za-z]\d+)\W*=""", linecache.getline(*line) if line else ""
+    )
+    cause = "shape" if misfit else "unknown"
+    rows = (
+        [Row(assigned[1], "wrong", cause=cause, note="could not be computed")] if assigned else []
+    )
+    return Report(rows, loss=point.J, crash=crash)
+
+
+def _squarer(layers: Sequence[int]) -> Iterator[list[int]]:
+    """Layers of one size. One output stays one at first, as `W2.T * dZ2` is right only then."""
+    n = 5
+    if layers[-1] == 1:
+        yield [*[n] * (len(layers) - 1), 1]
+    yield [n] * len(layers)
+
+
+def _test_point(model: Network, layers: Sequence[int], m: int) -> Point:
+    net = type(model)(layers, model.activations, l2=model.l2)
+    rng = np.random.default_rng(m)
+    tried = []
+    for _ in range(DRAWS):
+        point = _draw(net, m, rng)
+        tried.append((_flaws(point, net.activations), point))
+        if not tried[-1][0]:
+            break
+        net = type(model)(layers, model.activations, l2=model.l2)
+    return min(tried, key=lambda pair: pair[0])[1]
+
+
+def _draw(net: Network, m: int, rng: np.random.Generator) -> Point:
+    for name, p in net.parameters.items():
+        scale = min(0.7, 1.2 / np.sqrt(p.shape[1])) if name.startswith("W") else 0.5
+        p.value = rng.normal(0, scale, p.shape)
+    X, outputs = rng.normal(size=(net.layers[0], m)), net.layers[-1]
+    if net.activations[-1] == "softmax":
+        Y = np.arange(outputs)[:, None] == rng.permutation(m) % outputs
+    elif net.activations[-1] == "sigmoid":
+        Y = rng.permutation(outputs * m).reshape(outputs, m) % 2
+    else:
+        Y = rng.uniform(0.2, 2, (outputs, m))
+    with gradients_flow(True):
+        J = net.loss(X, Y := Y.astype(float))
+    named = {t.name: t.value for t in history([J]) if t.name and re.fullmatch(r"[ZA]\d+", t.name)}
+    parameters = {name: p.value for name, p in net.parameters.items()}
+    return Point(J, parameters, {"A0": X, **named}, X, Y)
+
+
+def _flaws(point: Point, activations: Sequence[str]) -> int:
+    """How many things about this point could hide a mistake, or make right code look wrong."""
+    flaws = 0
+    for l, activation in enumerate(activations, start=1):
+        Z = point.cache[f"Z{l}"]
+        if activation.endswith("relu"):
+            both_sides = (Z > 0).any(axis=1) & (Z < 0).any(axis=1)
+            flaws += int(both_sides.mean() < 0.5) + 10 * int(
+                (Z <= 0).all() or np.abs(Z).min() < 1e-6
+            )
+        elif activation != "identity":
+            flaws += 10 * int(np.abs(Z).max() > 8)
+    return flaws

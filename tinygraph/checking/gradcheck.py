@@ -1,0 +1,148 @@
+"""`gradcheck`: automatic gradients against finite differences."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import history
+from ..core.primitive import CustomOp
+from ..core.tensor import Tensor
+from ..transforms.trees import leaves, rebuild
+from .probes import Finding, Point
+from .report import Report, Row, entry
+
+NUDGE = 1e-3  # how far, relative to its size, a point is moved off a kink
+BLUNT = 1e-4  # differences that resolve a gradient no better than this may hide a wrong rule
+USES = 3  # how many uses of one custom op are checked by themselves
+
+
+def gradcheck(f: Callable[..., Any], *args: Any) -> Report:
+    """Check the automatic gradients of `f` at `args` against finite differences.
+
+    Arguments and results may be numbers, arrays, or dicts, lists and tuples of them. Each float
+    array gets a row. Integers are held fixed, as indices or counts, unless there is nothing else.
+    """
+    given = leaves(args)
+    values = [x._value if isinstance(x, Tensor) else x for x in given]
+    kinds = [np.asarray(x).dtype.kind for x in values]
+    chosen = [i for i, kind in enumerate(kinds) if kind in "fc"]
+    chosen = chosen or [i for i, kind in enumerate(kinds) if kind in "iub"]
+    if not chosen:
+        raise ValueError("gradcheck needs a point to check at: call it as gradcheck(f, x, ...)")
+
+    def function(*arrays: Any) -> Any:
+        new = dict(zip(chosen, arrays))
+        return f(*rebuild(args, [new.get(i, x) for i, x in enumerate(given)]))
+
+    names = list(_leaf_names(f, args))
+    point = Point(function, [values[i] for i in chosen])
+    findings = _examine(point)
+    rows = [_row(names[i], found) for i, found in zip(chosen, findings)]
+    _blame_custom_ops(point, findings, rows)
+
+    notes = []
+    if fixed := [name for i, name in enumerate(names) if i not in chosen and kinds[i] in "iu"]:
+        notes.append(f"Held fixed, as integers: {', '.join(fixed)}.")
+    if any(row.status == "wrong" for row in rows) and "stop_gradient" in point.op_names():
+        notes.append("The function cuts a gradient with detach, which finite differences ignore.")
+    return Report(rows, notes)
+
+
+def _examine(point: Point) -> list[Finding]:
+    """At a kink no one slope is right, so the rules are judged just off it, on both sides."""
+    findings = [point.examine(i) for i in range(len(point.arrays))]
+    for side in (NUDGE, -NUDGE):
+        kinked = [i for i, found in enumerate(findings) if found.kinks and not found.wrong]
+        if kinked and (nearby := point.nudged(side)):
+            for i in kinked:
+                found = nearby.examine(i)
+                if found.wrong and np.isfinite(found.automatic).all():
+                    findings[i] = found
+                elif not found.wrong:
+                    findings[i].probes += found.probes
+    return findings
+
+
+def _row(name: str, found: Finding) -> Row:
+    row = Row(f"d{name}", "ok", found.numeric, found.automatic, found.error)
+    if not np.isfinite(found.automatic).all():
+        where = entry(row.key, np.argmin(np.isfinite(found.automatic)), found.automatic.shape)
+        row.status, row.cause, row.note = (
+            "wrong",
+            "unknown",
+            f"holds NaN or infinity, as at {where}",
+        )
+    elif found.wrong:
+        row.status, row.cause, row.note = "wrong", "unknown", "differs from finite differences"
+        worst = max(found.wrong, key=lambda probe: abs(probe.automatic - probe.numeric))
+        where = "along a random direction it"
+        if worst.index is not None:
+            where = entry(row.key, worst.index, found.automatic.shape)
+        row.details.append(
+            f"{where} is {worst.automatic:.6g}, but finite differences give {worst.numeric:.6g}"
+        )
+        if factor := found.common_factor():
+            row.cause = "sign" if abs(factor + 1) < 1e-5 else "scale"
+            row.details.append(f"it is {factor:.5g} times the right gradient throughout")
+    elif found.automatic.size and not found.probes:
+        row.status, row.cause = "unchecked", "unknown"
+        row.note = "cannot be checked: the function is not finite and smooth around this point"
+    else:
+        remarks = ["sampled"] * found.sampled + ["judged beside a kink"] * bool(found.kinks)
+        row.note = ", ".join(remarks + ["too small to resolve"] * (found.resolution > 0.1))
+    return row
+
+
+def _blame_custom_ops(point: Point, findings: list[Finding], rows: list[Row]) -> None:
+    """Check each custom op by itself: that names a wrong rule, even one that large terms hide."""
+    doubtful = {
+        variable: row
+        for variable, found, row in zip(point.variables, findings, rows)
+        if row.status == "wrong" or found.resolution > BLUNT
+    }
+    uses: dict[Any, int] = {}
+    for node in history(point.outputs) if doubtful else ():
+        if not (isinstance(node.op, CustomOp) and node.requires_grad):
+            continue
+        uses[node.op] = uses.get(node.op, 0) + 1
+        for i in _wrong_rules(node) if uses[node.op] <= USES else ():
+            blame = f"the rule of {node.op.name} for operand {i + 1} is wrong"
+            for row in filter(None, map(doubtful.get, history([node.operands[i]]))):
+                if row.status == "ok":
+                    row.status, row.cause, row.note = "wrong", "unknown", "uses a wrong rule"
+                if blame not in row.details:
+                    row.details.append(blame)
+
+
+def _wrong_rules(node: Any) -> list[int]:
+    live = [i for i, x in enumerate(node.operands) if getattr(x, "requires_grad", False)]
+
+    def alone(*arrays: Any) -> Any:
+        new = dict(zip(live, arrays))
+        return node.op(*[new.get(i, x) for i, x in enumerate(node.inputs)], **node.settings)
+
+    findings = _examine(Point(alone, [node.inputs[i] for i in live]))
+    return [i for i, found in zip(live, findings) if found.wrong]
+
+
+def _leaf_names(f: Callable[..., Any], args: tuple[Any, ...]) -> Iterator[str]:
+    """`x`, `params['W1']`: in the order of `leaves`."""
+    try:
+        parameters = list(inspect.signature(f).parameters.values())
+    except (TypeError, ValueError):  # a built-in without a signature
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    for i, arg in enumerate(args):
+        yield from _paths(names[i] if i < len(names) else f"x{i}", arg)
+
+
+def _paths(name: str, tree: Any) -> Iterator[str]:
+    if isinstance(tree, dict | list | tuple):
+        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _paths(f"{name}[{key!r}]", item)
+    elif tree is not None:
+        yield name

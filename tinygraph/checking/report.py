@@ -1,0 +1,189 @@
+"""What a check found: one row per gradient, and advice on the wrong ones."""
+
+from __future__ import annotations
+
+import html
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from ..pictures.drawing import Drawing
+
+# What each cause means, in words that do not give the right formula away.
+CAUSES = {
+    "scale": "a constant factor is off",
+    "sign": "a sign is flipped",
+    "shape": "the shape is wrong",
+    "axis": "a sum runs over the wrong axis",
+    "transpose": "a transpose is missing or misplaced",
+    "product": "* and @ are mixed up",
+    "derivative": "the derivative of an activation is wrong",
+    "operand": "a formula reads the wrong array",
+    "missing-term": "a term is missing",
+    "unknown": "no known mistake gives these numbers",
+}
+COLOURS = {"ok": "#2e8540", "wrong": "#d7301f"}
+
+
+@dataclass(eq=False)
+class Row:
+    """The verdict on one gradient."""
+
+    key: str
+    status: str  # "ok", "wrong", "inherited" from a wrong row, or "unchecked"
+    manual: Any = field(default=None, repr=False)  # from `gradcheck`: the finite differences
+    automatic: Any = field(default=None, repr=False)
+    error: float = np.inf  # the largest difference, over the largest entry of the right gradient
+    cause: str | None = None  # of a wrong row: a key of CAUSES
+    note: str = ""  # a few words, for the table and the picture
+    details: list[str] = field(default_factory=list)  # the evidence, and the right formula
+    tensor: Tensor | None = field(default=None, repr=False)
+
+
+@dataclass(eq=False, repr=False)
+class Report:
+    """True if every gradient is right. It prints as a table in backward order."""
+
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+    loss: Tensor | None = None
+    crash: str | None = None  # where and how the function under test failed, if it did
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.rows) and not self.crash and all(r.status == "ok" for r in self.rows)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def mistakes(self) -> list[Row]:
+        """The rows that are wrong in their own right."""
+        return [row for row in self.rows if row.status not in ("ok", "inherited")]
+
+    @property
+    def first_wrong(self) -> str | None:
+        return next((row.key for row in self.mistakes), None)
+
+    @property
+    def cause(self) -> str | None:
+        return None if self.ok else next((row.cause for row in self.mistakes), "unknown")
+
+    @property
+    def advice(self) -> str:
+        """Each mistake with its evidence and the right formula; empty if there is none."""
+        lines = [self.crash] if self.crash else []
+        for row in self.mistakes:
+            lines += [f"{row.key} {row.note}", *[f"    {line}" for line in row.details]]
+        return "\n".join(lines)
+
+    @property
+    def hint(self) -> str:
+        """Where each mistake is and of what kind, without the right formula."""
+        lines = [self.crash] if self.crash else []
+        for row in self.mistakes:
+            what = row.note if row.manual is None else f"is wrong: {CAUSES[row.cause or 'unknown']}"
+            lines.append(f"{row.key} {what}")
+        return "\n".join(lines)
+
+    def raise_if_wrong(self) -> None:
+        """Raise an AssertionError that holds this report, unless all is right."""
+        __tracebackhide__ = True  # pytest then points at the caller
+        if not self.ok:
+            raise AssertionError(f"wrong gradients\n{self}")
+
+    def draw(self, show: str = "both") -> Drawing:
+        """The graph, with each compared step marked as right, wrong or inherited."""
+        from ..pictures.drawing import Drawing
+
+        if self.loss is None:
+            raise ValueError("only a report that compares gradients on a graph can be drawn")
+        marks = {}
+        for row in self.rows:
+            if row.tensor is not None:
+                status = "right" if row.status == "ok" else row.status
+                marks[row.tensor] = (status, f"{row.key} {row.note}" if status == "wrong" else "")
+        return Drawing(self.loss, show=show, marks=marks)
+
+    def text(self, hint: bool = False) -> str:
+        """The table and the advice; with `hint`, no right formula."""
+        parts = [table(self._cells()) if self.rows else "", self._verdict(hint), *self.notes]
+        return "\n\n".join(filter(None, parts))
+
+    def _verdict(self, hint: bool = False) -> str:
+        if self.ok:
+            count = len(self.rows)
+            return "The gradient is right." if count == 1 else f"All {count} gradients are right."
+        return self.hint if hint else self.advice
+
+    def _cells(self) -> list[list[str]]:
+        cells = [["gradient", "status", "error", "remark"]]
+        for row in self.rows:
+            remark = row.note if row.status in ("ok", "inherited") else row.cause or ""
+            error = f"{row.error:.1e}" if np.isfinite(row.error) else "-"
+            cells.append([row.key, row.status, error, remark])
+        return cells
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: Iterable[str], style: str = "") -> str:
+            cell = f'<{tag} style="text-align:left;{style}">{{}}</{tag}>'
+            return f"<tr>{''.join(cell.format(html.escape(text)) for text in cells)}</tr>"
+
+        header, *body = self._cells()
+        lines = [line("th", header)]
+        for row, cells in zip(self.rows, body):
+            weight = "bold" if row.status == "wrong" else "normal"
+            colour = COLOURS.get(row.status, "inherit")
+            lines.append(line("td", cells, f"color:{colour};font-weight:{weight}"))
+        words = html.escape("\n\n".join([self._verdict(), *self.notes]))
+        # The classes keep MathJax away from a name with dollar signs.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><table>{"".join(lines)}</table>'
+            f'<pre style="white-space:pre-wrap">{words}</pre></div>'
+        )
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Columns that line up, also under wide letters such as Hangul."""
+
+    def width(text: str) -> int:
+        return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(width, column)) for column in zip(*rows)]
+    padded = [[cell + " " * (n - width(cell)) for cell, n in zip(row, widths)] for row in rows]
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+@np.errstate(all="ignore")
+def relative_error(got: np.ndarray, right: np.ndarray) -> float:
+    """The largest difference, over the largest entry of `right` (or of `got`, if that is 0)."""
+    if got.shape != right.shape:
+        return np.inf
+    difference = np.where(got == right, 0, np.abs(got - right)).max(initial=0)
+    return float(difference and difference / (largest(right) or largest(got)))
+
+
+def largest(x: np.ndarray) -> float:
+    """The size of the largest finite entry."""
+    return float(np.max(np.abs(x), initial=0, where=np.isfinite(x)))
+
+
+def entry(key: str, flat_index: Any, shape: tuple[int, ...]) -> str:
+    """`dW1[2, 0]`."""
+    index = ", ".join(map(str, np.unravel_index(flat_index, shape)))
+    return f"{key}[{index}]" if shape else key

@@ -1,0 +1,80 @@
+"""How far rounding alone can move a result.
+
+A gradient is often a small difference of large terms: `1 - A**2` at a saturated unit, or `db` on
+balanced classes. Its error is then set by the terms, so no fixed tolerance fits. Instead the graph
+is run again a few times, with a random error of rounding's size added at every step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import history
+from ..core.tensor import Tensor
+
+RUNS = 6
+# Ops that add up many terms. Applied to absolute values, they give the size of those terms.
+SUMS = {"matmul", "sum", "mean", "cumsum", "einsum", "scatter"}
+
+
+def precision(dtype: np.dtype) -> np.finfo:
+    """The limits of `dtype`. Integers count as float64, and so does anything finer."""
+    return np.finfo(dtype if dtype.kind == "f" and dtype.itemsize < 8 else np.float64)
+
+
+def coarsest(*dtypes: np.dtype) -> np.dtype:
+    return max((precision(dtype) for dtype in dtypes), key=lambda info: float(info.eps)).dtype
+
+
+@np.errstate(all="ignore")
+def rounding_noise(results: Sequence[Tensor], dtype: np.dtype) -> list[np.ndarray]:
+    """For each entry of each result, the typical error if no step is finer than `dtype`."""
+    steps = [t for t in history(results, stable=True) if t.dtype.kind == "f"]
+    sizes = {t: _local_error(t, coarsest(dtype, t.dtype)) for t in steps if not t.stable}
+    rng = np.random.default_rng(0)
+    noise = [np.zeros(t.shape) for t in results]
+    for _ in range(RUNS):
+        errors: dict[Tensor, Any] = {}
+        for t in steps:
+            if t.stable:
+                errors[t] = errors[t.stable.tensor]
+            else:
+                errors[t] = _carried_error(t, errors) + sizes[t] * rng.standard_normal(t.shape)
+        noise = [np.hypot(total, errors.get(t, 0)) for total, t in zip(noise, results)]
+    return [total / math.sqrt(RUNS) for total in noise]
+
+
+def _local_error(t: Tensor, dtype: np.dtype) -> np.ndarray:
+    """The size of the error that this step adds by itself."""
+    size = np.abs(t._value, dtype=float)
+    if t.op is None or not t.operands:
+        size = np.where(size == np.rint(size), 0, size)  # labels and masks are exact
+    elif t.op.name in SUMS:
+        inputs = [np.abs(x) if np.result_type(x).kind == "f" else x for x in t.inputs]
+        terms = (
+            np.shape(inputs[0])[-1] if t.op.name == "matmul" else np.size(inputs[0]) / (t.size or 1)
+        )
+        # Added one by one, as a loop over examples does, the errors grow as a random walk.
+        size = t.op.forward(*inputs, **t.settings) * max(1, math.sqrt(terms) / 8)
+    info = precision(dtype)
+    error = size * (float(info.eps) / 2) + (size != 0) * float(info.smallest_subnormal)
+    return np.where(np.isfinite(error), error, 0)
+
+
+def _carried_error(t: Tensor, errors: dict[Tensor, Any]) -> Any:
+    """What the errors of the operands do to this step. Masks and ties stay as they were."""
+    if t.op is None or not t.operands or not (t.op.differentiable or t.op.name == "stop_gradient"):
+        return 0
+    inputs = [
+        np.asarray(value + errors[x], float) if isinstance(x, Tensor) and x in errors else value
+        for x, value in zip(t.operands, t.inputs)
+    ]
+    try:
+        error = t.op.forward(*inputs, **t.settings) - t._value
+    except ValueError:  # pushed out of the op's domain, as a probability above 1 is
+        return 0
+    return np.where(np.isfinite(error), error, 0)

@@ -1,0 +1,186 @@
+"""The statements of a file that one function needs: its imports, helpers and constants.
+
+Everything else, such as loading data, training and plotting, is never run.
+"""
+
+from __future__ import annotations
+
+import ast
+import bisect
+import builtins
+import copy
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from .reading import BrokenCell, Statement
+
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+BLOCKS = (ast.If, ast.Try, ast.With, ast.For)
+MUTATORS = {"append", "extend", "insert", "update", "setdefault", "add"}
+# `from numpy import *` replaces built-ins such as `sum`, so it matters even if no name is missing.
+SHADOWING = {"numpy", "pylab", "math"}
+
+
+@dataclass
+class Piece:
+    """A simple statement or a definition, inside the blocks that it stands in."""
+
+    item: Statement | BrokenCell
+    binds: set[str]
+    reads: set[str] = field(default_factory=set)  # as it runs
+    reads_later: set[str] = field(default_factory=set)  # when a function that it defines is called
+    replaces: bool = False  # it is sure to bind its names anew, so earlier values do not matter
+    star: str | None = None  # the module of `from module import *`
+
+
+def needed_for(name: str, items: Sequence[Statement | BrokenCell]) -> list[Piece]:
+    """What has to run, in order, for `name` to be what it is at the end of the file."""
+    pieces = [piece for item in items for piece in _pieces(item)]
+    binders = defaultdict(list)
+    for position, piece in enumerate(pieces):
+        for bound in piece.binds:
+            binders[bound].append(position)
+
+    end = len(pieces)
+    chosen, missing, asked, wanted = set(), set(), set(), [(name, end)]
+    while wanted:
+        if (request := wanted.pop()) in asked:
+            continue
+        asked.add(request)
+        variable, when = request
+        positions = binders[variable]
+        if not positions:
+            missing.add(variable)
+        if before := bisect.bisect_left(positions, when):
+            position = positions[before - 1]
+            piece = pieces[position]
+            chosen.add(position)
+            wanted += [(read, position) for read in piece.reads]
+            wanted += [(read, time) for read in piece.reads_later for time in (when, end)]
+            if not piece.replaces:
+                wanted.append((variable, position))
+
+    unknown = missing - set(dir(builtins))
+    for position, piece in enumerate(pieces):
+        if piece.star and (unknown or piece.star in SHADOWING):
+            chosen.add(position)
+    return [pieces[position] for position in sorted(chosen)]
+
+
+def _pieces(item: Statement | BrokenCell) -> Iterator[Piece]:
+    if isinstance(item, BrokenCell):
+        yield Piece(item, item.names, replaces=True)
+        return
+    for node, inner in _simple_statements(item.node):
+        piece = Piece(Statement(node, item.origin), _binds(inner))
+        _collect_reads(node, piece.reads, piece.reads_later)
+        if node is inner and isinstance(node, (*DEFINITIONS, ast.Assign, ast.AnnAssign)):
+            piece.replaces = not piece.binds & piece.reads
+        if isinstance(inner, ast.ImportFrom) and inner.names[0].name == "*":
+            piece.star = inner.module
+        yield piece
+
+
+def _simple_statements(node: ast.stmt) -> Iterator[tuple[ast.stmt, ast.stmt]]:
+    """Each statement twice: within a copy of its blocks that holds nothing else, and bare."""
+    if isinstance(node, ast.Import | ast.ImportFrom):  # one name that is absent spoils no other
+        for alias in node.names:
+            single = copy.copy(node)
+            single.names = [alias]
+            yield single, single
+    elif isinstance(node, ast.Try):
+        # A piece that fails is passed over anyway, so a fallback runs first and is overridden.
+        fallbacks = [inner for handler in node.handlers for inner in handler.body]
+        for inner in (*fallbacks, *node.body, *node.orelse, *node.finalbody):
+            for wrapped, bare in _simple_statements(inner):
+                yield ast.copy_location(ast.If(ast.Constant(True), [wrapped], []), node), bare
+    elif isinstance(node, BLOCKS):
+        for part in ("body", "orelse"):
+            for inner in getattr(node, part, ()):
+                for wrapped, bare in _simple_statements(inner):
+                    block = copy.copy(node)
+                    block.body = [ast.copy_location(ast.Pass(), node)]
+                    if hasattr(block, "orelse"):
+                        block.orelse = []
+                    setattr(block, part, [wrapped])
+                    yield block, bare
+    elif not isinstance(node, ast.While):  # without its other statements it might never end
+        yield node, node
+
+
+def _binds(node: ast.stmt) -> set[str]:
+    """The names that a statement sets, or whose objects it changes."""
+    if isinstance(node, DEFINITIONS):
+        return {node.name}
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return {(alias.asname or alias.name).partition(".")[0] for alias in node.names}
+    targets: list[ast.expr] = []
+    if isinstance(node, ast.Assign):
+        targets = list(node.targets)
+    elif isinstance(node, ast.AugAssign | ast.AnnAssign) and node.value:
+        targets = [node.target]
+    elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        method = node.value.func
+        if isinstance(method, ast.Attribute) and method.attr in MUTATORS:
+            targets = [method.value]
+    names = set()
+    for target in targets:
+        if isinstance(target, ast.Name):
+            names.add(target.id)
+        elif isinstance(target, ast.Tuple | ast.List):
+            targets += target.elts
+        elif isinstance(target, ast.Subscript | ast.Attribute | ast.Starred):
+            targets.append(target.value)
+    return names - {"np"} if isinstance(node, ast.Expr) else names
+
+
+def _collect_reads(node: ast.AST, now: set[str], later: set[str]) -> None:
+    """Add the global names that `node` reads."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        now.add(node.id)
+    elif isinstance(node, SCOPES):
+        defaults = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
+        for outer in (*getattr(node, "decorator_list", ()), *defaults):
+            _collect_reads(outer, now, later)
+        inside: set[str] = set()
+        for part in node.body if isinstance(node.body, list) else [node.body]:
+            _collect_reads(part, inside, inside)
+        later |= inside - _locals(node)
+    elif isinstance(node, COMPREHENSIONS):
+        inside = set()
+        for child in ast.iter_child_nodes(node):
+            _collect_reads(child, inside, later)
+        now |= inside - {name for loop in node.generators for name in _stored(loop.target)}
+        _collect_reads(node.generators[0].iter, now, later)
+    else:
+        if isinstance(node, ast.AugAssign):
+            now |= _stored(node.target)
+        inside = set()
+        for child in ast.iter_child_nodes(node):
+            if child is not getattr(node, "annotation", None):
+                _collect_reads(child, inside, later)
+        now |= inside - _stored(node.target) if isinstance(node, ast.For) else inside
+
+
+def _stored(node: ast.AST) -> set[str]:
+    names = [n for n in ast.walk(node) if isinstance(n, ast.Name)]
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def _locals(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> set[str]:
+    names = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
+    declared_global: set[str] = set()
+    nodes: list[ast.AST] = [*function.body] if isinstance(function.body, list) else [function.body]
+    for node in nodes:
+        if isinstance(node, ast.Global):
+            declared_global.update(node.names)
+        elif isinstance(node, (*DEFINITIONS, ast.Import, ast.ImportFrom)):
+            names |= _binds(node)
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif not isinstance(node, (ast.Lambda, *COMPREHENSIONS)):
+            nodes += ast.iter_child_nodes(node)
+    return names - declared_global
