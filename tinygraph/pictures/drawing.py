@@ -1,0 +1,123 @@
+"""`draw`: the forward and backward pass as a picture."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..core.messages import describe
+from ..core.tensor import Tensor
+from ..formulas.derivation import Derivation
+from .captions import Captions
+from .folding import plan
+from .layout import digraph
+from .page import page
+from .render import render
+
+FORMATS = ("svg", "png", "pdf", "dot", "html")
+SHOW = ("both", "forward", "backward")
+STATUSES = ("wrong", "inherited", "right")
+STEPS, MAX_STEPS = 16, 200  # the computed steps that are drawn unfolded: by default, and at most
+MAX_TENSORS = 20_000
+
+
+def draw(J: Tensor, show: str = "both", *, exact: bool = False, max_steps: int = STEPS) -> Drawing:
+    """A picture of how `J` was computed, and of how its gradient flows back.
+
+    Each named tensor gets a card; with no names, each op does. `show` may be `"forward"` or
+    `"backward"`. `exact` is as in `explain`. A graph of more than `max_steps` computed cards is
+    folded in the middle. No `backward()` is needed first, and no `.grad` changes.
+    """
+    return Drawing(J, show, exact=exact, max_steps=max_steps)
+
+
+class Drawing:
+    """Displays itself in Jupyter. `graph` is a `graphviz.Digraph`, to restyle before saving.
+
+    `marks` gives tensors a verdict: `{Z1: ("wrong", "the transpose is missing")}`.
+    """
+
+    def __init__(
+        self,
+        J: Tensor,
+        show: str = "both",
+        marks: Mapping[Tensor, tuple[str, str]] | None = None,
+        *,
+        exact: bool = False,
+        max_steps: int = STEPS,
+    ) -> None:
+        if not isinstance(J, Tensor):
+            raise TypeError(
+                f"draw needs a Tensor, not {type(J).__name__}: only a result computed from "
+                "tg.parameter or tg.Tensor has a graph"
+            )
+        if show not in SHOW:
+            raise ValueError(f'show must be "both", "forward" or "backward", not {show!r}')
+        if not isinstance(max_steps, int) or not 1 <= max_steps <= MAX_STEPS:
+            raise ValueError(f"max_steps must be from 1 to {MAX_STEPS}, not {max_steps!r}")
+        marks = marks or {}
+        if unknown := [status for status, _ in marks.values() if status not in STATUSES]:
+            raise ValueError(f"a mark must be one of {STATUSES}, not {unknown[0]!r}")
+
+        derivation = Derivation(
+            J,
+            exact=exact,
+            data=any(not tensor.requires_grad for tensor in marks),
+            every_op=not any(t.op and t.name is not None for t in _tensors(J)),
+            names={t: f"marked{i}" for i, t in enumerate(marks, 1) if t.op and t.name is None},
+        )
+        self._show, self.captions = show, Captions(derivation)
+        step_of = derivation.step_of
+        verdicts = {step_of[t]: mark for t, mark in marks.items() if t in step_of}
+        wrong = [step for step in derivation.lines if verdicts.get(step, ("",))[0] == "wrong"]
+        ailments = self.captions.ailments if show != "forward" else {}
+        spoiled = [step for step, ailment in ailments.items() if ailment in ("NaN", "infinite")]
+        focus = next(iter(wrong + spoiled), None)
+        self._plan = plan(derivation.steps, self.captions.users, max_steps, focus)
+        self.graph = digraph(self.captions, self._plan, show, verdicts)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `.svg`, `.png`, `.pdf`, `.dot`, or an `.html` page to step through."""
+        path = Path(path)
+        format = format_of(path)
+        if format == "dot":
+            content = self.graph.source.encode()
+        elif format == "html":
+            content = page(self.captions, self._plan, self._show, self._repr_svg_()).encode()
+        else:
+            content = render(self.graph.source, format)
+        path.write_bytes(content)
+
+    def _repr_svg_(self) -> str:
+        svg = render(self.graph.source, "svg").decode()
+        return svg[svg.index("<svg") :]
+
+    def __repr__(self) -> str:
+        name = self.captions.name(self.captions.steps[-1])
+        return f'<Drawing of {name}, {len(self._plan.cards())} cards: see it with .save("x.svg")>'
+
+
+def format_of(path: Path) -> str:
+    format = path.suffix.lower().removeprefix(".")
+    if format not in FORMATS:
+        endings = ", ".join(f".{ending}" for ending in FORMATS)
+        raise ValueError(f"cannot tell the format of {str(path)!r}: end it in one of {endings}")
+    return format
+
+
+def _tensors(J: Tensor) -> list[Tensor]:
+    """`history`, but it gives up as soon as the graph is known to be too large."""
+    found, seen = [J], {J}
+    for tensor in found:
+        for x in tensor.operands:
+            if isinstance(x, Tensor) and x not in seen:
+                seen.add(x)
+                found.append(x)
+        if len(found) > MAX_TENSORS:
+            raise ValueError(
+                f"the graph of {describe(J)} is too large to draw: it has more than "
+                f"{MAX_TENSORS:,} tensors. Draw fewer layers or time steps, or start from a later "
+                "tensor h with tg.parameter(h.value)"
+            )
+    return found

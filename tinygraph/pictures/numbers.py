@@ -1,0 +1,75 @@
+"""Values and gradients as short text: small ones in full, large ones summarised."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..core.data import Array
+
+CORNER = 6  # the rows and columns that are shown of a large array
+
+
+def number(x: float, digits: int = 3) -> str:
+    """`0.731`, `1200`, `5e-6`, `NaN`."""
+    x = float(x) + 0.0  # -0.0 becomes 0.0
+    if math.isnan(x):
+        return "NaN"
+    if 1 <= abs(x) < 1e5:
+        digits = max(digits, len(str(round(abs(x)))))
+    mantissa, _, exponent = f"{x:.{digits}g}".partition("e")
+    return f"{mantissa}e{int(exponent)}" if exponent else mantissa
+
+
+def shape(x: Array) -> str:
+    """`4 × 400`."""
+    if np.ndim(x) == 1:
+        return f"{len(x)} {'entry' if len(x) == 1 else 'entries'}"
+    return " × ".join(map(str, np.shape(x)))
+
+
+def rms(x: Array) -> float:
+    """The root mean square, a typical entry's size. Scaling first keeps 1e-200 and 1e200 apart."""
+    magnitudes = np.abs(np.asarray(x, np.float64))
+    peak = float(magnitudes.max(initial=0))
+    if not 0 < peak < math.inf:
+        return peak
+    return peak * math.sqrt(np.mean(np.square(magnitudes / peak)))
+
+
+def is_small(x: Array) -> bool:
+    """Whether a card has room for every entry."""
+    return np.ndim(x) <= 2 and (np.size(x) <= 4 or max(np.shape(x)) <= 3)
+
+
+def entries(x: Array) -> list[list[str]]:
+    """The top left corner of `x` as rows of text, with dots where it goes on."""
+    if not np.size(x):
+        return []
+    if not np.ndim(x):
+        return [[number(x, 4)]]
+    table = np.reshape(x, (-1, np.shape(x)[-1]))
+    more = ["…"] * (table.shape[1] > CORNER)
+    rows = [[*map(number, row), *more] for row in table[:CORNER, :CORNER]]
+    return rows + [["⋮"] * len(rows[0])] * (len(table) > CORNER)
+
+
+def summary(x: Array, gradient: bool = False) -> str:
+    """The range of a value, or the size of a gradient; and a count of what is not finite."""
+    if not np.size(x):
+        return "empty"
+    finite = np.asarray(x)[np.isfinite(x)]
+    parts = []
+    if finite.size:
+        # As many digits as it takes to tell the two ends apart.
+        ends = (
+            [number(end, digits) for end in (finite.min(), finite.max())] for digits in (2, 4, 6)
+        )
+        span = next((f"{low} to {high}" for low, high in ends if low != high), None)
+        span = span or f"all {number(finite.max())}"
+        parts.append(f"rms {number(rms(finite), 2)}" if gradient else span)
+    for name, test in (("NaN", np.isnan), ("inf", np.isinf)):
+        if count := np.count_nonzero(test(x)):
+            parts.append(f"{count} {name}")
+    return ", ".join(parts)

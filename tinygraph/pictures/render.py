@@ -1,0 +1,60 @@
+"""From DOT text to an image, through the Graphviz inside pygraphviz: no `dot` program is run."""
+
+from __future__ import annotations
+
+import threading
+
+import pygraphviz
+
+LANE = 5  # points from the middle of a connection to each of its two arrows
+GAP = 2  # points between an arrow and a card, so that a slanted one stays outside
+PNG_DPI = 144
+PNG_SIDE = 16_000  # pixels; a longer image is scaled down to this
+
+_graphviz = threading.Lock()  # the C library keeps global state
+
+
+def render(source: str, format: str) -> bytes:
+    """The image as `"svg"`, `"png"` or `"pdf"`."""
+    with _graphviz:
+        graph = pygraphviz.AGraph(string=source)
+        try:
+            graph.layout("dot")
+            _split_into_lanes(graph)
+            if format == "png" and not graph.graph_attr.get("dpi"):
+                inches = max(map(float, graph.graph_attr["bb"].split(","))) / 72 + 1
+                graph.graph_attr["dpi"] = min(PNG_DPI, PNG_SIDE / inches)
+            graph.graph_attr["layout"] = "nop2"  # keep every position
+            return graph.draw(format=format, prog="nop2")
+        finally:
+            graph.close()
+
+
+def _split_into_lanes(graph: pygraphviz.AGraph) -> None:
+    """Turn each two-way edge into a forward and a backward arrow, side by side.
+
+    Laid out as two edges, the arrows would be routed apart, and tangle.
+    """
+    for edge in graph.edges():
+        if edge.attr["dir"] != "both" or not edge.attr["pos"] or ";" in edge.attr["pos"]:
+            continue
+        # The position is "s,x,y e,x,y x,y ...": the two arrow tips, and a Bézier spline between.
+        start, end, *spline = [
+            complex(*map(float, point.split(",")[-2:])) for point in edge.attr["pos"].split()
+        ]
+        colors = (edge.attr["color"] or "black").split(":")  # of the head, and of the tail
+        back = _shifted([end, *spline[-2::-1], start])
+        edge.attr.update(dir="forward", color=colors[0], pos=_shifted([start, *spline[1:], end]))
+        look = {key: value for key, value in edge.attr.items() if "label" not in key}
+        graph.add_edge(edge[1], edge[0], **{**look, "color": colors[-1], "pos": back})
+
+
+def _shifted(points: list[complex]) -> str:
+    """The `pos` of an arrow along `points`, moved one lane to its left."""
+    moved, last = [], len(points) - 1
+    for i, point in enumerate(points):
+        heading = points[min(i + 1, last)] - points[max(i - 1, 0)]
+        ahead = GAP if i == 0 else -GAP if i >= last - 1 else 0
+        moved.append(point + complex(ahead, LANE) * heading / (abs(heading) or 1))
+    *spline, tip = (f"{point.real:.2f},{point.imag:.2f}" for point in moved)
+    return f"e,{tip} {' '.join(spline)}"
