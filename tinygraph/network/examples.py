@@ -81,7 +81,7 @@ def _finite(data: Array, name: str, dtype: np.dtype) -> Array:
 
 
 def _one_hot(Y: Array, classes: int) -> Array:
-    one_hot = (Y == np.arange(classes)[:, np.newaxis]).astype(Y.dtype)
+    one_hot = (np.arange(classes)[:, np.newaxis] == Y).astype(Y.dtype)
     if not np.all(np.sum(one_hot, axis=0) == 1):
         found = "" if isinstance(Y, Tensor) else f", but it holds {Y[0, one_hot.sum(0) == 0][0]:g}"
         raise ValueError(

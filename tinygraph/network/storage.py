@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 import shutil
 import uuid
@@ -163,6 +164,8 @@ def _array(archive: zipfile.ZipFile, name: str, kinds: str, ndim: int) -> np.nda
         shape, fortran, dtype = np.lib.format.read_array_header_1_0(header, max_header_size=256)
     _expect(dtype.kind in kinds and len(shape) == ndim, f"{name} is {dtype} of shape {shape}")
     entries = np.frombuffer(content, dtype, offset=header.tell())
+    whole = entries.size == math.prod(shape)
+    _expect(whole, f"{name} claims the shape {shape} but has {entries.size} entries")
     array = entries.reshape(shape, order="F" if fortran else "C")
     return array.astype(dtype.newbyteorder("="), copy=False)
 

@@ -29,6 +29,7 @@ OPTIMIZERS = {"sgd": (SGD, 0.1), "rmsprop": (RMSprop, 0.01), "adam": (Adam, 0.01
 CHUNK_SECONDS = 0.1
 CHUNK_INDICES = 1 << 18  # how many examples' indices are shuffled ahead
 COMPILE_SECONDS = 0.05  # about what compiling costs
+QUIET_SECONDS = 1  # a shorter run shows no progress bar
 BLOW_UP = 1e15  # a loss that has grown this many times has diverged, even if it is still finite
 
 
@@ -224,9 +225,9 @@ class Batches:
 
 @contextlib.contextmanager
 def _progress_bar(steps: int, wanted: bool) -> Iterator[Callable[[int, float], None]]:
-    """Gives `show(done, loss)`. The bar appears after a second, if somebody is there to see it."""
+    """Gives `show(done, loss)`. The bar appears only if somebody is there to see it."""
     watched = wanted and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()))
-    due = time.perf_counter() + 1 if watched else np.inf
+    due = time.perf_counter() + QUIET_SECONDS if watched else np.inf
     bar: Any = None
 
     def show(done: int, loss: float) -> None:
