@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import Array, as_array
+from ..core.data import Array
 from ..core.primitive import primitive
 from ..core.tensor import Tensor
+from .joining import operand
 from .reductions import Axes, as_axes, with_axes
 
 
 def as_float(x: Any) -> Array:
     """A tensor or an array, with integers and booleans as float64."""
-    x = x if isinstance(x, Tensor) else as_array(x)
+    x = x if type(x) is np.ndarray or type(x) is Tensor else operand(x)
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 

@@ -48,27 +48,34 @@ def array(data: Any, dtype: Any = None) -> Tensor:
         return cast(constant(data), dtype)
     if isinstance(data, Tensor):
         return cast(data, dtype)
-    items = [x if type(x) in NUMBERS else operand(x) for x in data]
+    items = [operand(x) for x in data]
     # Python numbers, in lists of their own too, adapt to the tensors beside them.
-    weak = [type(x) in (*NUMBERS, Number) or _only_numbers(x) for x in data]
-    kinds = {np.dtype(getattr(x, "dtype", type(x))) for x in itertools.compress(items, weak)}
+    weak = [_only_numbers(x) for x in data]
+    kinds = {x.dtype for x in itertools.compress(items, weak)}
     strong = {x.dtype for x, adapts in zip(items, weak) if not adapts}
     common = np.result_type(*strong, *[kind.type().item() for kind in kinds])
-    parts = [cast(operand(x), common) if adapts else x for x, adapts in zip(items, weak)]
+    parts = [cast(x, common) if adapts else x for x, adapts in zip(items, weak)]
     return cast(_stack(parts), dtype)
 
 
 def _only_numbers(data: Any) -> bool:
-    return isinstance(data, list | tuple) and all(
-        type(x) in NUMBERS or _only_numbers(x) for x in data
-    )
+    return all(map(_only_numbers, data)) if isinstance(data, list | tuple) else is_number(data)
 
 
 def operand(data: Any) -> Array:
     """An argument of a NumPy function as a tensor or, if there is none in it, as an array."""
     if isinstance(data, Tensor):
-        return data
+        return data if type(data) is Tensor else data.astype(data.dtype)
     return array(data) if _holds_tensor(data) else as_array(data)
+
+
+def is_number(x: Any) -> bool:
+    """Whether `x` is a Python number, which takes on the dtype of what it meets."""
+    return type(x) in NUMBERS or type(x) is Number
+
+
+def number_or_operand(x: Any) -> Array:
+    return x if is_number(x) else operand(x)
 
 
 def _misfit(function: str, first: Array, other: Array) -> ValueError:

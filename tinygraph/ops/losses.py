@@ -11,6 +11,7 @@ from ..core.messages import describe
 from ..core.primitive import primitive
 from ..core.tensor import Tensor
 from .activations import as_float, log_softmax_op
+from .joining import operand
 from .reductions import Axes, as_axes, count
 
 
@@ -114,7 +115,9 @@ cross_entropy_of_logits.defvjp(
 
 def _paired(loss: str, A: Any, Y: Any, loosely: bool = True) -> tuple[Array, Array]:
     """Predictions and labels that match entry for entry; `loosely`, (m,) may stand for (1, m)."""
-    A, labels = as_float(A), Y if isinstance(Y, Tensor) else as_array(Y)
+    A, labels = as_float(A), operand(Y)
+    # A frame goes into the op as it is, so that `label` can know it.
+    Y = Y if hasattr(Y, "shape") and not isinstance(Y, Tensor) else labels
     if A.shape != labels.shape:
         padded = (1,) * (A.ndim - labels.ndim) + labels.shape
         if loosely and (1,) * (labels.ndim - A.ndim) + A.shape == padded:
@@ -131,7 +134,7 @@ def _paired(loss: str, A: Any, Y: Any, loosely: bool = True) -> tuple[Array, Arr
             )
     if not A.size:
         raise ValueError(f"{loss}: there are no examples to average over")
-    return A, Y if hasattr(Y, "shape") else labels
+    return A, Y
 
 
 def log_loss(A: Array, Y: Array) -> Array:

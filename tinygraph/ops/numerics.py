@@ -11,12 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core.data import Array
 from ..core.dispatch import implements
 from ..core.messages import describe
-from ..core.op import NUMBERS
 from ..core.primitive import primitive
-from ..core.tensor import Number
 from .activations import as_float
 from .indexing import along
-from .joining import array, operand
+from .joining import array, is_number, number_or_operand, operand
 from .shapes import cast
 
 FIRST, REST = slice(-1), slice(1, None)  # all but the last entry, and all but the first
@@ -96,7 +94,7 @@ def _linspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    start, stop = [x if type(x) in NUMBERS else operand(x) for x in (start, stop)]
+    start, stop = [number_or_operand(x) for x in (start, stop)]
     span, num = as_float(stop - start), operator.index(num)
     shares = np.linspace(0, 1, num, bool(endpoint), dtype=span.dtype)
     shares = shares.reshape((num,) + (1,) * span.ndim)
@@ -135,8 +133,8 @@ def _interp(
 @implements(np.polyval)
 def _polyval(p: Any, x: Any) -> Array:
     p = operand(p.coeffs if isinstance(p, np.poly1d) else p)
-    x = x if type(x) in (*NUMBERS, Number) else operand(x)
-    out = np.zeros(np.shape(x), np.result_type(p.dtype, getattr(x, "dtype", x)))
+    x = number_or_operand(x)
+    out = np.zeros(np.shape(x), p.dtype if is_number(x) else np.result_type(p.dtype, x.dtype))
     for coefficient in p:  # Horner's rule
         out = out * x + coefficient
     return out

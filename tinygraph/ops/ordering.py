@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..core.data import Array
 from ..core.dispatch import implements
 from ..core.messages import describe
-from ..core.op import NUMBERS, Op
+from ..core.op import Op
 from ..core.primitive import primitive
-from ..core.tensor import Number, Tensor
+from ..core.tensor import Tensor
 from .activations import as_float
-from .joining import array, operand
+from .joining import array, is_number, number_or_operand, operand
 from .reductions import as_axes, to_last
 from .shapes import as_shape, cast
 
@@ -135,7 +135,7 @@ def _quantile(
 ) -> Array:
     a = as_float(array(a))
     axes = as_axes(axis, a.ndim)
-    weak, q = type(q) in (*NUMBERS, Number), as_float(operand(q))
+    weak, q = is_number(q), as_float(operand(q))
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError("quantiles must be in [0, 1], and percentiles in [0, 100]")
     rows = to_last(a, axes)
@@ -163,7 +163,7 @@ def _quantile(
 
 @implements(np.percentile)
 def _percentile(a: Any, q: Any, axis: Any = None, **settings: Any) -> Array:
-    return _quantile(a, (q if type(q) in NUMBERS else operand(q)) / 100, axis, **settings)
+    return _quantile(a, number_or_operand(q) / 100, axis, **settings)
 
 
 @implements(np.median)

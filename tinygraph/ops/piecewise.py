@@ -8,14 +8,9 @@ import numpy as np
 
 from ..core.data import Array
 from ..core.dispatch import implements
-from ..core.op import NUMBERS
 from ..core.primitive import primitive
 from ..core.tensor import Tensor
-from .joining import operand
-
-
-def _number_or_operand(x: Any) -> Array:
-    return x if type(x) in NUMBERS else operand(x)
+from .joining import number_or_operand, operand
 
 
 @implements(np.clip)
@@ -25,19 +20,19 @@ def _clip(
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ValueError("np.clip takes a_min and a_max, or min and max, but not both pairs")
     low, high = a_min if min is None else min, a_max if max is None else max
-    a = a if low is None else np.maximum(a, _number_or_operand(low))
-    return a if high is None else np.minimum(a, _number_or_operand(high))
+    a = a if low is None else np.maximum(a, number_or_operand(low))
+    return a if high is None else np.minimum(a, number_or_operand(high))
 
 
 @implements(np.fmax)
 def _fmax(x: Array, y: Array) -> Array:
-    x, y = _number_or_operand(x), _number_or_operand(y)
+    x, y = number_or_operand(x), number_or_operand(y)
     return np.where(x != x, y, np.where(y != y, x, np.maximum(x, y)))
 
 
 @implements(np.fmin)
 def _fmin(x: Array, y: Array) -> Array:
-    x, y = _number_or_operand(x), _number_or_operand(y)
+    x, y = number_or_operand(x), number_or_operand(y)
     return np.where(x != x, y, np.where(y != y, x, np.minimum(x, y)))
 
 
@@ -45,9 +40,9 @@ def _fmin(x: Array, y: Array) -> Array:
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("np.select needs one choice for each condition, and at least one")
-    out = _number_or_operand(default)
+    out = number_or_operand(default)
     for condition, choice in zip(condlist[::-1], choicelist[::-1]):
-        out = np.where(operand(condition), _number_or_operand(choice), out)
+        out = np.where(operand(condition), number_or_operand(choice), out)
     return out
 
 

@@ -1,0 +1,38 @@
+"""Finite differences, and comparisons of nested results."""
+
+import numpy as np
+
+import tinygraph as tg
+from tinygraph.transforms.trees import leaves
+
+
+def plain(x):
+    return x.value if isinstance(x, tg.Tensor) else np.asarray(x)
+
+
+def slope_along(f, args, directions, h=1e-6):
+    """The central difference of f, for each of its results."""
+    ahead = leaves(f(*[x + h * v for x, v in zip(args, directions)]))
+    behind = leaves(f(*[x - h * v for x, v in zip(args, directions)]))
+    return [(plain(a) - plain(b)) / (2 * h) for a, b in zip(ahead, behind)]
+
+
+def numerical_gradient(f, args):
+    gradients = [np.zeros_like(x) for x in args]
+    for i, gradient in enumerate(gradients):
+        for place in np.ndindex(gradient.shape):
+            directions = [np.zeros_like(x) for x in args]
+            directions[i][place] = 1
+            (gradient[place],) = slope_along(f, args, directions)
+    return gradients
+
+
+def assert_close(got, wanted, tolerance, same_dtype=False):
+    """Each result has the right shape, and is right to `tolerance` on its own scale or on 1."""
+    got, wanted = leaves(got), leaves(wanted)
+    assert len(got) == len(wanted)
+    for a, b in zip(map(plain, got), map(plain, wanted)):
+        assert a.shape == b.shape
+        assert not same_dtype or a.dtype == b.dtype
+        scale = np.max(np.abs(b.astype(float)), initial=1, where=np.isfinite(b))
+        assert np.allclose(a, b, rtol=0, atol=tolerance * scale, equal_nan=True), f"{a} is not {b}"
