@@ -91,7 +91,7 @@ class Algebra:
         if len(flat) < 2:
             return self.multiply(flat[0], ONE) if flat else ZERO
         common, rest = _common_factor(flat)
-        return self.multiply(common, self._sum(rest))
+        return self._sum(rest) if common == ONE else self.multiply(common, self.add(rest))
 
     def _multiplied_out(self, term: Product) -> list[Product]:
         sums = [atom for atom, power in term.factors if 0 < len(atom.terms) <= 4 and power == 1]

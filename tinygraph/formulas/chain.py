@@ -7,14 +7,14 @@ that it records is read back as a product, with the incoming formula in place of
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Container, Iterator
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from ..core.backward import Gradients, skipped_terms
 from ..core.data import Array
-from ..core.mode import gradients_flow, mode
+from ..core.mode import Tracer, gradients_flow, mode
 from ..core.op import Op
 from ..core.partial import Partial
 from ..core.tensor import Tensor, leaf
@@ -47,6 +47,8 @@ class Chain:
                 self._forward[t] = p
         self.identities.backward = True
 
+    @np.errstate(all="ignore")
+    @gradients_flow(True)
     def derive(self, numbers: NumericPass, seed: Product) -> dict[Step, Product]:
         """The true gradient of each step. Later formulas call it by name, where they can."""
         root, step_of = numbers.order[0], self.steps.step_of
@@ -63,16 +65,14 @@ class Chain:
                 g = self.named_gradient(step_of[t])
             if not numbers.careful:  # whose masks are handed from op to op
                 self._recorded.clear()
-            send = sender.sender(t)
+            rule = sender.sender(t)
             if t.stable:
                 if t.stable.tensor in arriving:
                     arriving[t.stable.tensor].append(g)
                 self._pass_by(t, g, numbers.flowing[t], passed_by)
                 continue
-            for i, x in enumerate(t.operands):
-                if isinstance(x, Tensor) and x in arriving:
-                    part, _ = self.send(t, i, g, numbers.flowing[t], send)
-                    arriving[x] += [part] if part else []
+            for x, part, _ in self._send(t, g, numbers.flowing[t], rule, arriving):
+                arriving[x].append(part)
 
         totals = {}
         for step in self.steps:
@@ -87,55 +87,49 @@ class Chain:
     def named_gradient(self, step: Step) -> Product:
         return self.algebra.atom(step.gradient_symbol).times(1, over_m=step.scaled)
 
-    def local(self, step: Step) -> dict[Step, Product]:
-        """What the ops of one step, as written, send to each of the steps that they read."""
+    @np.errstate(all="ignore")
+    @gradients_flow(True)
+    def local(self, step: Step, start: Product) -> dict[Step, Product]:
+        """What the ops of one step, as written, send to the steps that they read."""
         step_of, root = self.steps.step_of, step.tensor
         inside, seen = [root], {root}
         for t in inside:
             for x in t.operands:
-                if isinstance(x, Tensor) and x.requires_grad and x not in step_of and x not in seen:
+                if isinstance(x, Tensor) and x.requires_grad and x not in seen:
                     seen.add(x)
-                    inside.append(x)
-        start = self.named_gradient(step)
-        if root is self.steps.root and self.algebra.writer.examples > 1:
-            start = ONE.times(self.algebra.writer.examples, over_m=1)
+                    inside += [] if x in step_of else [x]
         arriving: Parts = {root: [start]}
         values: Gradients = {root: step.grad}
         for t in sorted(inside, key=lambda t: -t.serial):
-            if t in arriving:
-                g = self.algebra.add(arriving.pop(t))
-                for i, x in enumerate(t.operands):
-                    if isinstance(x, Tensor) and x.requires_grad and t.requires_grad:
-                        part, value = self.send(t, i, g, values[t])
-                        if part:
-                            arriving.setdefault(x, []).append(part)
-                            values[x] = values.get(x, 0) + value
-        return {step_of[x]: self.algebra.add(parts) for x, parts in arriving.items()}
+            if t in arriving and t.op:
+                g = self.algebra.add(arriving.pop(t)[::-1])
+                for x, part, value in self._send(t, g, values[t], t.op.gradient, seen):
+                    arriving.setdefault(x, []).append(part)
+                    values[x] = values[x] + value if x in values else value
+        return {step_of[x]: self.algebra.add(parts[::-1]) for x, parts in arriving.items()}
 
-    def send(
-        self, t: Tensor, i: int, g: Product, value: Array, rule: Callable[..., Array] | None = None
-    ) -> tuple[Product | None, Array]:
-        """What `t` sends to operand `i` when `g` arrives: the formula, and its value."""
-        op = t.op
-        assert op is not None
-        rule, operands = rule or op.gradient, t.operands_as_used()
+    def _send(
+        self, t: Any, g: Product, value: Array, rule: Callable[..., Array], to: Container[Tensor]
+    ) -> list[tuple[Tensor, Product, Array]]:
+        """What each operand in `to` gets when `g` arrives at `t`: the formula, and its value."""
         # A built-in rule is linear in g. A user's need not be: it may clip the gradient.
-        scale, g = (g.scale, g.unscaled) if built_in(op) else (ONE, g)
-        stand_in = self._stand_in(g, value)
-        with np.errstate(all="ignore"), gradients_flow(True):
-            if built_in(op):
-                part = rule(i, stand_in, t, operands, t.settings)
-            else:
-                try:
-                    with only_ops():
-                        part = rule(i, stand_in, t, operands, t.settings)
-                except Exception:  # It ran on arrays, so it just cannot be followed on tensors.
-                    part = _opaque_rule(op, i, t.settings)(stand_in, t, *operands)
-            part = part.dense() if isinstance(part, Partial) else part
-        if part is None:
-            return None, None
-        part = part if isinstance(part, Tensor) else leaf(np.asarray(part)[()])
-        return self.algebra.multiply(scale, self._read(part)), part._value
+        scale, g = (g.scale, g.unscaled) if built_in(t.op) else (ONE, g)
+        stand_in, operands, sent = self._stand_in(g, value), t.operands_as_used(), []
+        for i, x in enumerate(t.operands):
+            if not isinstance(x, Tensor) or x not in to:
+                continue
+            try:
+                with contextlib.nullcontext() if built_in(t.op) else only_ops():
+                    part = rule(i, stand_in, t, operands, t.settings)
+            except Exception:  # It ran on arrays, so it just cannot be followed on tensors.
+                if built_in(t.op):
+                    raise
+                part = _opaque_rule(t.op, i, t.settings)(stand_in, t, *operands)
+            if part is not None:
+                part = part.dense() if isinstance(part, Partial) else part
+                part = part if isinstance(part, Tensor) else leaf(np.asarray(part)[()])
+                sent.append((x, self.algebra.multiply(scale, self._read(part)), part._value))
+        return sent
 
     def _stand_in(self, g: Product, value: Array) -> Tensor:
         stand_in = leaf(np.asarray(value)[()])
@@ -148,14 +142,13 @@ class Chain:
         if not any(x in self.steps.step_of for x in t.stable.skipped):
             return
         seed = {t: self._stand_in(g.unscaled, value)}
-        with np.errstate(all="ignore"), gradients_flow(True):
-            terms = zip(skipped_terms(seed, True, textbook=True), skipped_terms(seed, True))
-            for (x, textbook), (_, guarded) in terms:
-                if x in self.steps.step_of:
-                    term = textbook()
-                    term = guarded() if np.isnan(term._value).any() else term
-                    part = self.algebra.multiply(g.scale, self._read(term))
-                    passed_by.setdefault(x, []).append(part)
+        terms = zip(skipped_terms(seed, True, textbook=True), skipped_terms(seed, True))
+        for (x, textbook), (_, guarded) in terms:
+            if x in self.steps.step_of:
+                term = textbook()
+                term = guarded() if np.isnan(term._value).any() else term
+                part = self.algebra.multiply(g.scale, self._read(term))
+                passed_by.setdefault(x, []).append(part)
 
     def _read(self, result: Tensor) -> Product:
         """A tensor that a rule has recorded, as a product."""
@@ -216,7 +209,12 @@ def _opaque_rule(op: Op, i: int, settings: Any) -> Op:
 
 
 class _Refuser:
-    """Stands where `jit` listens, and objects to all that it hears."""
+    """Stands where `jit` listens, and objects to all that it hears of but ops."""
+
+    inlining = False
+
+    def compute(self, op: Op, operands: Any, values: Any, settings: Any) -> Array:
+        return op.forward(*values, **settings)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise TypeError("this is not made of ops alone")
@@ -225,7 +223,7 @@ class _Refuser:
 @contextlib.contextmanager
 def only_ops() -> Iterator[None]:
     """Makes it an error to branch on a tensor or take its array, which a formula would not show."""
-    before, mode.tracer = mode.tracer, _Refuser()
+    before, mode.tracer = mode.tracer, cast("Tracer", _Refuser())
     try:
         yield
     finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -68,7 +69,7 @@ class Derivation:
         self.graph = graph = Steps(J, every_op, names)
         self.steps, self.step_of = list(graph), graph.step_of
         examples = find_examples(J, graph.tensors)
-        self.m = examples.count if examples else None
+        self.m = examples.m if examples else None
         self.m_name = graph.names.claim("m") if examples else "m"
         writer = Writer(graph.builder, Symbol(self.m_name, np.int64(0)), self.m or 1)
         self._algebra = Algebra(writer)
@@ -84,8 +85,8 @@ class Derivation:
                 step.scaled = not exact and not step.is_parameter and self.m in step.value.shape
 
         # Starting from m / m gives every term the lecture's 1 / m, which a scaled line cancels.
-        seed = ONE.times(self.m, over_m=1) if self.m else ONE
-        totals = self._chain.derive(numbers, seed) if numbers.order else {}
+        self._seed = ONE.times(self.m, over_m=1) if self.m else ONE
+        totals = self._chain.derive(numbers, self._seed) if numbers.order else {}
         for step, total in totals.items():
             step.gradient = self._write(ONE if step.tensor is J else total, step)
         self.lines = _in_lecture_order([step for step in self.steps if step.gradient])
@@ -234,11 +235,11 @@ class Derivation:
         """What this step alone sends to each of its inputs, in terms of its own gradient."""
         if step.grad is None or not step.tensor.operands:
             return []
-        sent = self._chain.local(step)
+        start = self._seed if step.tensor is self.J else self._chain.named_gradient(step)
+        sent = self._chain.local(step, start)
         formulas = {x: self._write(sent[x], x) for x in step.inputs if x in sent}
-        for name, value in self.graph.names.values.items():
-            self.values.setdefault(name, value)
-        return [Rule(x, node, evaluate(node, self.values)) for x, node in formulas.items()]
+        values = ChainMap(self.values, self.graph.names.values)  # a rule may bring a new constant
+        return [Rule(x, node, evaluate(node, values)) for x, node in formulas.items()]
 
 
 def _in_lecture_order(steps: list[Step]) -> list[Step]:
@@ -255,7 +256,7 @@ def _in_lecture_order(steps: list[Step]) -> list[Step]:
                 seen.add(node)
                 stack += node.args[::-1]
                 if node in leaves:
-                    after.setdefault(step, []).append(leaves.pop(node))  # type: ignore[call-overload]
+                    after.setdefault(step, []).append(leaves.pop(node))
     return [x for step in computed for x in (step, *after.get(step, ()))] + list(leaves.values())
 
 

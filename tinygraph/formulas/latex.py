@@ -30,9 +30,10 @@ FUNCTIONS = {
     "cos": r"\cos", "tan": r"\tan", "maximum": r"\max", "minimum": r"\min",
 }  # fmt: skip
 ESCAPES = {
-    **{c: "\\" + c for c in "{}_#$%& "}, "\\": r"\backslash{}", "^": r"{\wedge}", "~": r"{\sim}",
-    **{c: f"{{{c}}}" for c in "<>:=+-*,;"}, "'": r"{\prime}", '"': r"{\prime\prime}",
-    "`": r"{\prime}",
+    **{c: "\\" + c for c in "{}_#$% "},
+    **{c: f"{{{c}}}" for c in "<>:=+-*,;"},  # braces take away an operator's spacing
+    **{c: rf"\text{{{c}}}" for c in "'\"`"},
+    "&": r"\text{\&}", "\\": r"\backslash{}", "^": r"{\wedge}", "~": r"{\sim}",
 }  # fmt: skip
 
 
@@ -106,7 +107,7 @@ class _Printer:
 
     def __call__(self, node: Node) -> Text:
         if isinstance(node, Symbol):
-            return Text(name := self.name(node), POWER if "^" in name else ATOM)
+            return Text(code := self.name(node), POWER if "^" in code else ATOM)
         if not node.op:
             return _number(node.value)
         name, args = built_in(node.op), [self(arg) for arg in node.args]

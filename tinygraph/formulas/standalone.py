@@ -11,10 +11,11 @@ from ..core.graph import history
 from ..core.mode import gradients_flow
 from ..core.op import Op
 from ..core.tensor import Tensor, leaf
+from ..ops.indexing import ARRAY
 from ..program.ir import Node, constant, in_order
 from ..program.spelling import literal
 from .chain import only_ops
-from .expressions import Symbol, built_in
+from .expressions import Symbol, built_in, call
 from .names import Names
 from .text import Line, code, scatter, with_temporaries
 
@@ -27,12 +28,13 @@ MOST_EMBEDDED = 100_000  # entries of an unnamed array; a larger one becomes an 
 def module(d: Derivation) -> str:
     shown = d.lines[1:] or d.lines
     backward = [(step.gradient_symbol, step.gradient) for step in shown if step.gradient]
-    forward = _needed(d, [node for _, node in backward] + d.sums_to_one)
-    lines = _in_numpy([*forward, *backward])
+    conditions = [(Symbol("assert", node), node) for node in _conditions(d)]
+    forward = _needed(d, [node for _, node in conditions + backward])
+    lines = _in_numpy([*forward, *conditions, *backward])
 
     known = d.namespace
     names = Names()
-    names.taken |= {*known, d.m_name, "gradients", "OPS"} - {"scatter"}
+    names.taken |= {*known, d.m_name, "OPS", "Slot"} - {"scatter"}
     names.taken |= {step.gradient_symbol.name for step in d.steps}
     names.taken |= {step.symbol.name for step in d.steps}
 
@@ -43,15 +45,15 @@ def module(d: Derivation) -> str:
         return names.supply(thing, hint)
 
     lines = with_temporaries(lines, lambda: names.numbered("t"))
-    body = [f"{target.name} = {code(node, supply)}" for target, node in lines]
+    body = [
+        ("assert " if target.name == "assert" else f"{target.name} = ") + code(node, supply)
+        for target, node in lines
+    ]
     if forward:
         end = [target for target, _ in lines].index(forward[-1][0]) + 1
         body = ["", "# Forward", *body[:end], "", "# Backward", *body[end:]]
-    facts = [f"assert np.allclose({code(total, supply)}, 1)" for total in d.sums_to_one]
-    at = body.index("# Backward") + 1 if forward else 0
-    body[at:at] = facts
 
-    nodes = in_order([node for _, node in lines] + d.sums_to_one)
+    nodes = in_order([node for _, node in lines])
     leaves = [step for step in d.steps if not step.tensor.operands]
     arguments = dict.fromkeys(step.symbol for step in leaves if step.named or step.is_parameter)
     given = {target for target, _ in lines} | set(arguments)
@@ -83,7 +85,30 @@ def module(d: Derivation) -> str:
     function = f"def gradients(*, {', '.join(symbol.name for symbol in arguments)}):\n"
     function += "\n".join(f"    {line}".rstrip() for line in body)
     definitions = [_definition(name, thing) for name, thing in names.values.items()]
-    return "\n\n\n".join(["import numpy as np", *definitions, function]) + "\n"
+    imports = "import numpy as np"
+    if any(isinstance(thing, Op) and built_in(thing) for thing in names.values.values()):
+        imports += "\nfrom tinygraph.core.op import OPS  # for what NumPy has no function"
+    if any("Slot.ARRAY" in definition for definition in definitions):
+        imports += "\nfrom tinygraph.ops.indexing import Slot"
+    return "\n\n\n".join([imports, *definitions, function]) + "\n"
+
+
+def _conditions(d: Derivation) -> list[Node]:
+    """What the formulas assume of the values: one-hot labels, and how many entries a mask picks."""
+    conditions = [call("isclose", total, 1.0) for total in d.sums_to_one]
+    for t in d.graph.tensors:
+        name = built_in(t.op)
+        for x, value in zip(t.operands, t.inputs):
+            picks = name == "getitem" and x is not t.operands[0] and value.dtype == bool
+            if picks or name == "argwhere":
+                mask = d.graph.routed[x] if x.operands else d.graph.leaf(x, value)
+                count = _over_all("sum", mask if picks else call("not_equal", mask, 0))
+                conditions.append(call("equal", count, int(np.count_nonzero(value))))
+    return [_over_all("all", node) if node.shape else node for node in conditions]
+
+
+def _over_all(reduction: str, node: Node) -> Node:
+    return call(reduction, node, axis=tuple(range(len(node.shape))), keepdims=False)
 
 
 def _needed(d: Derivation, roots: list[Node]) -> list[Line]:
@@ -140,7 +165,7 @@ def _definition(name: str, thing: Any) -> str:
         text = inspect.getsource(scatter).split("\n", 1)[1].rstrip()
         return f"def {name}(values, index, shape):\n{text}"
     if isinstance(thing, Op) and built_in(thing):
-        return f"from tinygraph.core.op import OPS\n\n{name} = OPS[{_quoted(thing.name)}]"
+        return f"{name} = OPS[{_quoted(thing.name)}]"
     try:
         return f"{name} = {_literal(thing)}"
     except TypeError:
@@ -158,7 +183,9 @@ def _literal(value: Any) -> str:
         return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, tuple):
         return f"({''.join(f'{_literal(x)}, ' for x in value)})"
-    return literal(value, refuse).code
+    if value is ARRAY:
+        return "Slot.ARRAY"
+    return repr(value) if value is ... or type(value) is slice else literal(value, refuse).code
 
 
 def _quoted(text: str) -> str:

@@ -13,7 +13,7 @@ from ..core.data import Array, same_bits, snapshot
 from ..core.graph import history
 from ..core.tensor import Tensor, leaf
 from ..program.ir import Node, in_order
-from .expressions import Builder, Symbol, built_in
+from .expressions import Builder, Symbol, built_in, call
 from .names import RESERVED, Names, is_identifier
 from .relatives import Recipe, find_relative
 
@@ -103,7 +103,8 @@ class Steps:
         data: dict[Any, Step] = {}
         unnamed_data = []
         for t in written:
-            name, value = names.get(t, t.name), first_used.get(t, t._value)
+            name = names.get(t, t.name)
+            value = first_used[t] if t in first_used else t._value
             if t.operands or t.requires_grad or t is self.root:
                 if name is not None or every_op or not t.operands or t is self.root:
                     self.step_of[t] = self._add(t, name, value)
@@ -155,7 +156,8 @@ class Steps:
 
     def _name(self) -> None:
         """Names that can stay as typed come first, and `dX` goes to the gradient of X."""
-        names, first = self.names, {}
+        names = self.names
+        first: dict[str, Step] = {}
         for step in self._steps:
             if step.named:
                 first.setdefault(step.name, step)
@@ -226,7 +228,7 @@ class Steps:
             return step.symbol
         if x in self.related:
             owner, recipe = self.related[x]
-            return self._shared(recipe(owner.symbol))
+            return self._shared(recipe(call, owner.symbol))
         if not step and (not value.ndim or _is_uniform(value)):
             number = value.flat[0]
             number = float(number) if self._all_double and value.dtype == float else number

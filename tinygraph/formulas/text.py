@@ -12,13 +12,13 @@ from ..core.data import Array
 from ..core.op import OPS
 from ..ops.indexing import ARRAY
 from ..program.ir import Node, in_order
-from ..program.spelling import SUM, Supply, Text, literal, spell
+from ..program.spelling import INFIX, SUM, Supply, Text, literal, spell
 from .expressions import Symbol, built_in
 
 Line = tuple[Symbol, Node]
 
 SHORT = 3  # symbols and ops in what is simply repeated, as A.T or 1 - A are
-LONG = 24  # and in what gets a line of its own, even if it is used once
+LONG = 30  # and in what gets a line of its own, even if it is used once
 
 
 def with_temporaries(lines: Sequence[Line], new_name: Callable[[], str]) -> list[Line]:
@@ -34,7 +34,7 @@ def with_temporaries(lines: Sequence[Line], new_name: Callable[[], str]) -> list
         while root not in short:
             node = next(remaining)
             short[node] = node.with_args(short[arg] for arg in node.args)
-            size[node] = 1 + sum(size[arg] for arg in node.args)
+            size[node] = _weight(node) + sum(size[arg] for arg in node.args)
             if node is not root and size[node] > (SHORT if uses[node] > 1 else LONG):
                 result.append((Symbol(new_name(), node), short[node]))
                 short[node], size[node] = result[-1][0], 1
@@ -42,6 +42,11 @@ def with_temporaries(lines: Sequence[Line], new_name: Callable[[], str]) -> list
         if size[root] > SHORT:
             short[root], size[root] = target, 1
     return result
+
+
+def _weight(node: Node) -> int:
+    """A function call counts for more than a symbol or an operator."""
+    return 3 if node.op and built_in(node.op) not in (*INFIX, "negative", "transpose") else 1
 
 
 def scatter(values: Array, index: Array, shape: tuple[int, ...]) -> np.ndarray:
@@ -79,6 +84,8 @@ def _textbook(node: Node, args: list[Text], supply: Supply) -> Text | None:
         return Text(f"np.full({node.shape}, {args[0].code})")
     if name == "stop_gradient":
         return Text(f"{supply(node.op, name)}({args[0].code})")
+    if name in ("concatenate", "stack"):
+        return Text(f"np.{name}([{', '.join(arg.code for arg in args)}], axis={settings['axis']})")
     if name == "scatter":
         arrays, pieces = args[len(settings["indices"]) :], []
         for values, index in zip(args, settings["indices"]):
@@ -86,6 +93,10 @@ def _textbook(node: Node, args: list[Text], supply: Supply) -> Text | None:
             pieces.append(f"{supply(scatter, name)}({values.code}, {where}, {node.shape})")
             arrays = arrays[index.count(ARRAY) :]
         return Text(pieces[0]) if len(pieces) == 1 else Text(" + ".join(pieces), SUM)
-    if name in ("sum", "mean", "max", "min") and not node.shape and node.args[0].shape:
+    if (
+        name in ("sum", "mean", "max", "min", "all", "any")
+        and not node.shape
+        and node.args[0].shape
+    ):
         return Text(f"np.{name}({args[0].code})")
     return None

@@ -40,7 +40,8 @@ class Writer:
 
         p = self._settle_m(p)
         negative = p.coefficient < 0
-        above, below = [], []
+        above: list[Node] = []
+        below: list[Node] = []
         for atom, power in p.factors:
             node = atom.node
             if negative and power == 1 and _reads_well_negated(atom, alone=len(p.factors) == 1):
