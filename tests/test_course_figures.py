@@ -8,6 +8,8 @@ import pytest
 
 import tinygraph as tg
 
+pytestmark = pytest.mark.filterwarnings("error:tg.jit runs this function uncompiled")
+
 COURSE = json.loads((Path(__file__).parent / "data" / "course_figures.json").read_text())
 FLOWER = tg.datasets.flower()
 

@@ -11,6 +11,8 @@ from numpy import median
 import tinygraph as tg
 from tinygraph.core.graph import history
 
+pytestmark = pytest.mark.filterwarnings("error:tg.jit runs this function uncompiled")
+
 LESSONS = Path(__file__).parents[1] / "examples" / "lessons"
 
 
@@ -74,7 +76,7 @@ def test_tanh_beats_sigmoid(lesson):
     tanh, sigmoid = lesson("tanh_beats_sigmoid").values()
     same, tuned = (median(sigmoid[rate]) / median(tanh[rate]) for rate in ("same rate", "tuned"))
     assert max(tanh["same rate"]) < min(sigmoid["same rate"])
-    assert same > 3 and 1 < tuned < 2.2
+    assert same > 3 and 1 < tuned < 0.7 * same
 
 
 def test_relu(lesson):

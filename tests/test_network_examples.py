@@ -13,6 +13,8 @@ import pytest
 import tinygraph as tg
 from tinygraph.cli import main
 
+pytestmark = pytest.mark.filterwarnings("error:tg.jit runs this function uncompiled")
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 GRADIENTS = ["dZ2", "dW2", "db2", "dZ1", "dW1", "db1"]
 COSTS = ["0.693048", "0.288083", "0.254385", "0.233864", "0.226792", "0.222644", "0.217504"]

@@ -6,6 +6,8 @@ import pytest
 import tinygraph as tg
 from tinygraph.core.graph import history
 
+pytestmark = pytest.mark.filterwarnings("error:tg.jit runs this function uncompiled")
+
 HIDDEN = ["sigmoid", "tanh", "relu", "leaky_relu"]
 NETWORKS = [
     ([3, 1], ["sigmoid"], 0),

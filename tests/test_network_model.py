@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 import tinygraph as tg
 from tinygraph.core.graph import history
 
+pytestmark = pytest.mark.filterwarnings("error:tg.jit runs this function uncompiled")
+
 X, Y = tg.datasets.moons(20)
 
 
@@ -164,3 +166,30 @@ def test_the_plotted_regions_are_the_predicted_classes(classes):
 def test_a_boundary_needs_two_inputs():
     with pytest.raises(ValueError, match="needs two inputs"):
         tg.Network([1, 1]).plot_boundary(X[:1], Y)
+
+
+def test_an_array_in_place_of_a_parameter_is_pointed_out():
+    net = tg.Network([2, 1])
+    net.parameters["W1"] = np.ones((1, 2))
+    with pytest.raises(TypeError, match=r"assign to net.parameters\['W1'\].value"):
+        net.fit(X, Y)
+
+
+def test_a_users_compiled_step_and_fit_take_turns():
+    net, twin = tg.Network([2, 4, 1], l2=0.5), tg.Network([2, 4, 1], l2=0.5)
+    optimizer, inputs = tg.optim.SGD(net.parameters, lr=0.1), X.copy()
+
+    @tg.jit
+    def step():
+        net.loss(inputs, Y[0]).backward()
+        optimizer.step()
+        return net.predict(inputs)
+
+    for _ in range(2):
+        predicted = step.repeat(3)[-1]
+        twin.fit(inputs, Y, steps=3, lr=0.1)
+        assert np.array_equal(predicted, twin.predict(inputs))
+        for each in net, twin:
+            each.fit(X, Y, steps=2, batch_size=4, backend="numpy")
+        inputs *= -2
+    np.testing.assert_allclose(net(X), twin(X), atol=1e-12)

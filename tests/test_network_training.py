@@ -15,6 +15,8 @@ from sklearn.preprocessing import StandardScaler
 import tinygraph as tg
 from tinygraph.network import training
 
+pytestmark = pytest.mark.filterwarnings("error:tg.jit runs this function uncompiled")
+
 X, Y = tg.datasets.moons(50)
 
 
@@ -78,11 +80,11 @@ def test_named_optimizers_start_afresh_and_ones_own_carries_on(name, kind):
 def test_compiled_code_is_reused_and_never_stale():
     net = tg.Network([2, 4, 1])
     net.fit(X, Y, steps=2, backend="native")
-    compiled = net._trainer.compiled
+    compiled = training._trainers[net].compiled
     net.parameters["W2"].value = 0.5
     expected = net.loss(-X, Y).item()
     losses = net.fit(-X, Y, steps=2, lr=0, backend="native").losses
-    assert losses == pytest.approx([expected] * 2) and net._trainer.compiled is compiled
+    assert losses == pytest.approx([expected] * 2) and training._trainers[net].compiled is compiled
 
     net.l2, net.activations[0] = 3.0, "relu"
     net.parameters["b1"] = tg.parameter(np.ones((4, 1)))
@@ -199,7 +201,9 @@ def test_digits(seed):
 def test_diabetes_is_as_good_as_scikit_learn(seed):
     X, Y, X_test, Y_test = split(datasets.load_diabetes, seed)
     Y, Y_test = (Y - Y.mean()) / Y.std(), (Y_test - Y.mean()) / Y.std()
-    peer = MLPRegressor(hidden_layer_sizes=[16], alpha=1.0, max_iter=500, random_state=seed).fit(X.T, Y)
+    peer = MLPRegressor(hidden_layer_sizes=[16], alpha=1.0, max_iter=500, random_state=seed).fit(
+        X.T, Y
+    )
     net = tg.Network([10, 16, 1], ["relu", "identity"], l2=10.0, seed=seed)
     net.fit(X, Y, steps=1000, lr=0.01, optimizer="adam")
     ours, theirs = net.predict(X_test)[0], peer.predict(X_test.T)

@@ -6,6 +6,8 @@ import pytest
 
 import tinygraph as tg
 
+pytestmark = pytest.mark.filterwarnings("error:tg.jit runs this function uncompiled")
+
 CASES = {
     "SGD": {"lr": 0.1},
     "SGD with momentum": {"lr": 0.1, "momentum": 0.9},

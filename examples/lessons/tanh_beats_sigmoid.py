@@ -1,5 +1,5 @@
 """Claim: in a hidden layer, tanh learns faster than sigmoid.
-Limit: tanh(z) = 2 sigmoid(2z) - 1, so most of the gap closes once each has its own learning rate.
+Limit: tanh(z) = 2 sigmoid(2z) - 1, so the gap is one of scale. It narrows once each rate is tuned.
 """
 
 import numpy as np

@@ -41,7 +41,8 @@ def main(seeds=SEEDS):
                 spread.hist(A1.ravel(), bins=21, range=(-1, 1), histtype="step", label=name)
         saturated, steps = np.median(seen[name]["saturated"]), median_steps(seen[name]["steps"])
         print(f"{name:12} {saturated:4.0%} saturated; to a loss of 0.1, within 3,000: {steps}")
-    spread.set(xlabel="A1", ylabel="count")
+    curves.set_ylim(0, 1.5)
+    spread.set(xlabel="A1", ylabel="count", xticks=[-1, 0, 1])
     save(__file__)
     return seen
 

@@ -17,7 +17,7 @@ from . import by_hand, passes
 from .examples import as_inputs, as_labels
 
 if TYPE_CHECKING:
-    from .training import History, Trainer
+    from .training import History
 
 
 class Network:
@@ -59,8 +59,8 @@ class Network:
             W = random.normal(0, scale, (units, fan_in))
             for name, value in (f"W{l}", W), (f"b{l}", np.zeros((units, 1))):
                 self.parameters[name] = parameter(value.astype(dtype), name)
-        self._shuffles = np.random.SeedSequence(seed)
-        self._trainer: Trainer | None = None
+        self._seed = int(random.randint(2**31))
+        self._shuffled_runs = Tensor(0)  # a tensor, so that a change makes `jit` compile nothing
 
     @property
     def dtype(self) -> np.dtype:
@@ -69,7 +69,7 @@ class Network:
 
     def __call__(self, X: Any) -> Array:
         """The output activations: a tensor for a tensor, else an array."""
-        X = as_inputs(X, self.layers[0], self.dtype)
+        X = self._inputs(X)
         parameters = self.parameters if isinstance(X, Tensor) else self._values()
         return passes.forward(parameters, self.activations, X)
 
@@ -127,15 +127,15 @@ class Network:
         backend: as for `tg.jit`. With "auto", a run too short to repay compiling is eager.
         progress: whether a run of over a second shows a bar, in a terminal or a notebook.
         """
-        from .training import trainer_for
+        from .training import Batches, trainer_for
 
         X, Y = self._arrays(X, Y)
         steps = _count(steps, "steps", least=0)
         m = X.shape[1]
         batch_size = m if batch_size is None else min(m, _count(batch_size, "batch_size", least=1))
-        self._trainer = trainer = trainer_for(self, self._trainer, optimizer, lr, backend, m)
-        shuffle = np.random.default_rng(self._shuffles.spawn(1)[0] if seed is None else seed)
-        return trainer.run(X, Y, steps, batch_size, shuffle, progress)
+        trainer = trainer_for(self, optimizer, lr, backend, m)
+        batches = Batches(m, batch_size, self._shuffle(seed)) if batch_size < m else None
+        return trainer.run(X, Y, steps, batches, progress)
 
     def plot_boundary(self, X: Any, Y: Any, ax: Any = None) -> Any:
         """Draw the predicted classes over the plane, and the examples. Returns the `Axes`."""
@@ -165,14 +165,25 @@ class Network:
         dtype = "" if self.dtype == np.float64 else f", dtype='{self.dtype}'"
         return f"Network({self.layers}, {self.activations}{l2}{dtype})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_trainer": None}  # compiled code is made again when needed
+    def _shuffle(self, seed: int | None) -> np.random.Generator:
+        run = self._shuffled_runs.item()
+        self._shuffled_runs.value = run + 1
+        return np.random.default_rng([self._seed, run] if seed is None else seed)
 
     def _values(self) -> dict[str, Array]:
         return {name: p.value for name, p in self.parameters.items()}
 
+    def _inputs(self, X: Any) -> Array:
+        for name, p in self.parameters.items():
+            if not isinstance(p, Tensor):
+                raise TypeError(
+                    f"net.parameters[{name!r}] was replaced by a plain {type(p).__name__}: assign "
+                    f"to net.parameters[{name!r}].value, or put a tg.parameter there"
+                )
+        return as_inputs(X, self.layers[0], self.dtype)
+
     def _examples(self, X: Any, Y: Any) -> tuple[Array, Array]:
-        X = as_inputs(X, self.layers[0], self.dtype)
+        X = self._inputs(X)
         return X, as_labels(Y, self.layers[-1], X.shape[1], self.activations[-1], self.dtype)
 
     def _arrays(self, X: Any, Y: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -45,7 +45,7 @@ def plot_boundary(net: Network, X: np.ndarray, Y: np.ndarray, ax: Any) -> Any:
     for k in range(len(A)):
         lead = A[k] - np.delete(A, k, axis=0).max(axis=0)  # positive where class k is predicted
         if lead.max() > 0:
-            ax.contourf(x1, x2, lead, levels=[0, 2], colors=f"C{k}", alpha=0.2)
+            ax.contourf(x1, x2, lead, levels=[0, 2], colors=f"C{k}", alpha=0.2, zorder=0)
         marker = MARKERS[(k + k // 10) % len(MARKERS)]
         ax.scatter(*X[:, labels == k], s=14, color=f"C{k}", marker=marker, label=f"class {k}")
     ax.set(xlabel="$x_1$", ylabel="$x_2$", title=f"accuracy {net.accuracy(X, labels):.1%}")

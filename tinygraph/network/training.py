@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,9 @@ CHUNK_INDICES = 1 << 18  # how many examples' indices are shuffled ahead
 COMPILE_SECONDS = 0.05  # about what compiling costs
 QUIET_SECONDS = 1  # a shorter run shows no progress bar
 BLOW_UP = 1e15  # a loss that has grown this many times has diverged, even if it is still finite
+
+# Each network's latest trainer. Kept beside it, compiled code stays out of its copies and pickles.
+_trainers: weakref.WeakKeyDictionary[Network, Trainer] = weakref.WeakKeyDictionary()
 
 
 class Diverged(FloatingPointError, ValueError):
@@ -57,10 +61,8 @@ class History:
         return f"History({len(losses):,} steps{change}, {self.seconds:.2f} s, {self.backend})"
 
 
-def trainer_for(
-    net: Network, last: Trainer | None, optimizer: Any, lr: float | None, backend: str, m: int
-) -> Trainer:
-    """A trainer that is ready to run: the `last` one, with its compiled code, if it still fits."""
+def trainer_for(net: Network, optimizer: Any, lr: float | None, backend: str, m: int) -> Trainer:
+    """A trainer that is ready to run: the last one, with its compiled code, if it still fits."""
     if backend not in ("auto", "native", "numpy"):
         raise ValueError(f'backend must be "auto", "native" or "numpy", but it is {backend!r}')
     own = isinstance(optimizer, Optimizer)
@@ -73,9 +75,10 @@ def trainer_for(
         )
 
     key = (optimizer, backend, net.l2 / m, *net.activations, *map(id, net.parameters.values()))
+    last = _trainers.get(net)
     if last is None or last.key != key:
         updater = optimizer if own else OPTIMIZERS[optimizer][0](net.parameters)
-        last = Trainer(key, net, updater, backend, net.l2 / m)
+        last = _trainers[net] = Trainer(key, net, updater, backend, net.l2 / m)
     if not own:
         lr = OPTIMIZERS[optimizer][1] if lr is None else lr
         for tensor in last.optimizer_state:
@@ -105,7 +108,7 @@ class Trainer:
                 X, Y = X[:, batch], Y[:, batch]
             # The penalty is that of the whole data, so a batch estimates the same J.
             J = passes.loss(parameters, activations, decay, X, Y)
-            if not ceiling > J:  # true of NaN too
+            if not ceiling > J:  # NaN fails every comparison
                 raise Diverged
             J.backward()
             optimizer.step()
@@ -122,21 +125,14 @@ class Trainer:
 
     @np.errstate(all="ignore")  # an overflow is reported as divergence
     def run(
-        self,
-        X: np.ndarray,
-        Y: np.ndarray,
-        steps: int,
-        batch_size: int,
-        shuffle: np.random.Generator,
-        progress: bool,
+        self, X: np.ndarray, Y: np.ndarray, steps: int, batches: Batches | None, progress: bool
     ) -> History:
         started = time.perf_counter()
-        compiles = steps > 0 and self._worth_compiling(steps, batch_size)
-        repeat = self.compiled.repeat if compiles else self._repeat_eagerly
-        batches = Batches(X.shape[1], batch_size, shuffle) if batch_size < X.shape[1] else None
         args = (X, Y, batches.table) if batches else (X, Y)
+        compiles = steps > 0 and self._worth_compiling(steps, batch_size=args[-1].shape[1])
+        repeat = self.compiled.repeat if compiles else self._repeat_eagerly
         losses = np.empty(steps, X.dtype)
-        backend, done, chunk = "eager", 0, 1
+        done, chunk = 0, 1
         self.ceiling.value = np.inf
 
         undo_run = undo_chunk = self._checkpoint()
@@ -147,8 +143,6 @@ class Trainer:
                     self.counter.value = 0
                     n = min(chunk, steps - done)
                     n = batches.fill(n) if batches else n
-                    if compiles and not done:
-                        backend = self.compiled.backend_used(*args)
                     losses[done : done + n] = repeat(n, *args)
                     if not all(np.isfinite(p.value).all() for p in self.parameters.values()):
                         raise Diverged
@@ -158,6 +152,8 @@ class Trainer:
                     show(done, losses[done - 1])
                     share = (time.perf_counter() - tick) / CHUNK_SECONDS
                     chunk = 1 + int(n / max(share, 1 / 16))
+                self.counter.value = 0
+                backend = self.compiled.backend_used(*args) if compiles else "eager"
         except (Diverged, NumericalWarning):
             undo_run()
             raise Diverged(self._divergence(done + self.counter.item())) from None
