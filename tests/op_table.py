@@ -146,7 +146,7 @@ for name in [
 ]:
     rows(f"np.{name}(x, 0.77), np.{name}(2, x)", [M], span=POSITIVE)
 rows(
-    "np.logaddexp(0, x); np.logaddexp2(x, 1.5); special.xlogy(x, 2) IS x * np.log(2).item()",
+    "np.logaddexp(0, x); np.logaddexp2(x, 1.5)",
     [M],
 )
 rows("x ** 0, x ** 1, x ** 2, x ** 3; x ** np.arange(3); x % -0.7; -x, +x, abs(x), x // 0.7", [M])

@@ -90,6 +90,7 @@ SINGULAR = [
     ("np.where(x > 0, np.sqrt(x), 0)", [-1, 0, 4], [0, 0, 0.25]),
     ("np.select([x > 0], [np.log(x)])", [-1, 0, 4], [0, 0, 0.25]),
     ("np.sqrt(x)[1:]", [0, 4], [0, 0.25]),
+    ("np.mean(x[x > 0.5])", [1, 1, 4], [1 / 3] * 3),  # one entry passed at the first call
     ("np.sqrt(x)[x > 0]", [-1, 0, 4], [0, 0, 0.25]),
     ("np.concatenate([np.sqrt(x), x])[1:]", [0, 4], [1, 1.25]),
     ("np.stack([np.log(x), x])[1]", [0, 4], [1, 1]),

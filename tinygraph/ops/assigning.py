@@ -57,27 +57,37 @@ class At:
     def __getitem__(self, key: Any) -> At:
         return At(self.x, key)
 
-    def set(self, values: Any) -> Tensor:
+    def set(self, values: Any) -> Array:
         """As `x[index] = values`. Where an index repeats, the last value stays."""
-        x, values, _ = self._fitted(values)
+        x, values = self._in_one_dtype(values)
+        if self._is_masked(values):
+            return np.where(self.key, values, x)
         index, arrays = split_index(self.key)
-        return setitem(x, values, *arrays, index=index)
+        return setitem(x, self._fitted(values, x[self.key].shape), *arrays, index=index)
 
-    def add(self, values: Any) -> Tensor:
+    def add(self, values: Any) -> Array:
         """As `np.add.at`. Where an index repeats, all its values are added."""
-        x, values, selected = self._fitted(values)
-        for array in split_index(self.key)[1]:
-            if array.dtype == bool:
-                int(np.sum(array))  # under `jit`, a check that the shape below still holds
+        x, values = self._in_one_dtype(values)
+        if self._is_masked(values):
+            return np.where(self.key, x + values, x)
+        selected = x[self.key].shape
+        values = self._fitted(values, selected)
         spread = values if values.shape == selected else np.broadcast_to(values, selected)
         return x + placed(spread, x.shape, self.key)
 
-    def _fitted(self, values: Any) -> tuple[Tensor, Array, tuple[int, ...]]:
-        """Both in one dtype, and the shape that the index selects. Nothing is truncated."""
-        x, selected = self.x, self.x[self.key].shape
-        values = operand(values)
+    def _in_one_dtype(self, values: Any) -> tuple[Tensor, Array]:
+        """That of the tensor, unless it holds integers: nothing is truncated."""
+        x, values = self.x, operand(values)
         if x.dtype.kind != "f":
             x = cast(x, np.result_type(x.dtype, values.dtype))
+        return x, cast(values, x.dtype)
+
+    def _is_masked(self, values: Array) -> bool:
+        """One value under a mask is a `where`, which compiles whatever the mask's count."""
+        is_mask = isinstance(self.key, Tensor | np.ndarray) and self.key.dtype == bool
+        return is_mask and self.key.shape == self.x.shape and not values.ndim
+
+    def _fitted(self, values: Array, selected: tuple[int, ...]) -> Array:
         extra = max(values.ndim - len(selected), 0)
         if extra and values.shape[:extra] == (1,) * extra:
             values = values.reshape(values.shape[extra:])
@@ -87,4 +97,4 @@ class At:
                 f"cannot put {describe(values, 'values')} into a part of shape {selected} of "
                 f"{describe(self.x)}"
             )
-        return x, cast(values, x.dtype), selected
+        return values

@@ -17,6 +17,7 @@ import numpy as np
 
 from ..core.data import Array, as_array
 from ..core.dispatch import implements
+from ..core.mode import mode
 from ..core.partial import Partial
 from ..core.primitive import primitive
 from ..core.tensor import Tensor
@@ -67,6 +68,9 @@ def getitem(x: Array, *arrays: Array, index: Index) -> Array:
 @implements(operator.getitem)
 def _getitem(x: Tensor, key: Any) -> Tensor:
     index, arrays = split_index(key)
+    for array in arrays if mode.tracer else ():
+        if isinstance(array, Tensor) and array.dtype == bool:
+            int(np.sum(array))  # the count decides a shape, so compiled code has to check it
     return getitem(x, *arrays, index=index)
 
 

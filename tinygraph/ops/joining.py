@@ -44,11 +44,11 @@ def _holds_tensor(data: Any) -> bool:
 
 def array(data: Any, dtype: Any = None) -> Tensor:
     """A tensor from nested lists of tensors, arrays and numbers. Gradients flow back to each."""
-    if not _holds_tensor(data):
-        return cast(constant(data), dtype)
     if isinstance(data, Tensor):
         return cast(data, dtype)
-    items = [operand(x) for x in data]
+    if not isinstance(data, list | tuple) or (_only_numbers(data) and not _holds_tensor(data)):
+        return cast(constant(data), dtype)
+    items = [array(x) for x in data]
     # Python numbers, in lists of their own too, adapt to the tensors beside them.
     weak = [_only_numbers(x) for x in data]
     kinds = {x.dtype for x in itertools.compress(items, weak)}
