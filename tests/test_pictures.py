@@ -37,7 +37,9 @@ def shapes(drawing, kind):
 def cards(drawing):
     """The text of each card, by its node's name."""
     return {
-        g.findtext("{*}title"): " ".join(t.text for t in g.findall(".//{*}text"))
+        g.findtext("{*}title"): " ".join(
+            word for t in g.findall(".//{*}text") for word in t.text.split()
+        )
         for g in shapes(drawing, "node")
     }
 
@@ -149,10 +151,28 @@ def test_a_long_graph_is_folded_and_says_so():
     assert "h25" in cards(tg.draw(J, max_steps=60))
 
 
+def test_a_dense_graph_is_folded_until_it_can_be_laid_out():
+    steps = [tg.parameter(1.0, "x")]
+    for i in range(60):
+        steps.append(np.sum(np.stack(steps)).named(f"h{i}"))
+    assert "steps are folded" in tg.draw(steps[-1], max_steps=200).graph.source
+
+
 def test_a_card_with_very_many_inputs_is_folded():
-    total = sum(tg.parameter(1.0, f"w{i}") for i in range(100)).named("J")
+    total = np.sum(np.stack([tg.parameter(1.0, f"w{i}") for i in range(100)])).named("J")
     found = cards(tg.draw(total))
     assert len(found) == 9 and any("93 inputs folded" in text for text in found.values())
+
+
+def test_a_loop_that_names_only_its_last_value_gets_a_card_for_each_turn():
+    W, h = tg.parameter(np.eye(4) / 2), np.ones((4, 1))
+    for _ in range(50):
+        h = np.tanh(W @ h)
+    J = np.sum(h)
+    tg.label(locals())
+    found = cards(tg.draw(J))
+    assert found["h_2"].startswith("h_2 = tanh(W @ h_1)") and "(50 terms)" in found["W"]
+    assert found["h"].startswith("h = tanh(W @ h_49)")
 
 
 def test_a_huge_graph_is_refused():
@@ -205,6 +225,12 @@ def test_formats_need_no_dot_program(tmp_path, monkeypatch):
         assert (tmp_path / f"a.{ending}").read_bytes().startswith(start)
     image = Image.open(io.BytesIO((tmp_path / "a.PNG").read_bytes())).convert("RGBA")
     assert image.getpixel((2, 2)) == (255, 255, 255, 255)  # opaque, for a dark page
+
+
+def test_jupyter_shows_the_picture():
+    formatter = pytest.importorskip("IPython.core.formatters").DisplayFormatter()
+    shown, _ = formatter.format(tg.draw(GALLERY["circuit"]()))
+    assert shown["image/svg+xml"].startswith("<svg") and "dx = dp * y" in shown["image/svg+xml"]
 
 
 def test_restyling_reaches_the_saved_picture(tmp_path):

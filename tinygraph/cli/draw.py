@@ -61,6 +61,10 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _number(x: Any) -> str:
+    return f"{x + 0:.6g}"  # adding 0 turns -0.0 into 0.0
+
+
 def _listing(captions: Any) -> str:
     """Each formula, with its numbers beside it."""
     import numpy as np
@@ -76,7 +80,7 @@ def _listing(captions: Any) -> str:
     for heading, rows in passes.items():
         lines.append(heading)
         for formula, x in rows:
-            numbers = np.array2string(np.asarray(x), formatter={"all": lambda n: f"{n + 0:.6g}"})
+            numbers = np.array2string(np.asarray(x), formatter={"all": _number})
             numbers = textwrap.indent(numbers, " " * (width + 6)).lstrip()
             lines.append(f"  {formula:{width}}    {numbers}")
     return "\n".join(lines)

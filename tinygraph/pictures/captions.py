@@ -14,7 +14,7 @@ from ..formulas.expressions import call
 from ..formulas.steps import Step
 from ..ops.arithmetic import add, subtract
 from ..program.ir import Node
-from .numbers import is_small, rms
+from .numbers import is_small, number, rms
 
 NAME_LENGTH = 60
 FORMULA_LENGTH = 150
@@ -52,6 +52,7 @@ class Captions:
             text = text.removesuffix(".0")
         if brief:
             text = re.sub(r"\bnp\.|, keepdims=True", "", text)
+            text = re.sub(r"\b\d+\.\d{7,}(e[-+]\d+)?", lambda x: number(float(x[0]), 4), text)
         # Attributes, functions and keywords are no tensors, even where they share a tensor's name.
         variable = r"(?<![\w.])\w+\b(?![=(])"
         return re.sub(variable, lambda word: self._typed.get(word[0], word[0]), text)
@@ -86,7 +87,7 @@ class Captions:
         return grad * (self.derivation.m or 1) if step.scaled else grad
 
     def _diagnose(self) -> None:
-        """Compare each gradient with the first one of its kind, array or scalar, on the way back."""
+        """Compare each gradient with the first of its kind, array or scalar, on the way back."""
         lines = [step for step in self.derivation.lines if np.size(step.value)]
         sizes = {step: rms(self.gradient(step)) for step in lines}
         # A saturated sigmoid's own gradient is huge, but the loss passes it by: it is no yardstick.

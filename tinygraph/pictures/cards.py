@@ -105,7 +105,8 @@ def repeat_label(captions: Captions, steps: Sequence[Step]) -> str:
 
 
 def _label(rows: list[str]) -> str:
-    return "<" + table(rows, 'width="90"', padding=2) + ">"
+    heading = f'<tr><td width="84">{rows[0]}</td></tr>'  # the least width of a card
+    return f"<{table([heading, *rows[1:]], padding=2)}>"
 
 
 def _formula(formula: str, name: str, color: str) -> list[str]:
@@ -116,15 +117,17 @@ def _formula(formula: str, name: str, color: str) -> list[str]:
 
 def _wrapped(formula: str, start: int) -> list[str]:
     """Break before an operator past `start`: outside brackets if possible, and a sum first."""
-    lines = []
+    lines: list[str] = []
     while len(formula) > WIDTH + 3 and len(lines) < LINES:
         costs = {}
         for gap in re.finditer(r" (?=[-+*/@] )|(?<=,) ", formula[: start + 2 * WIDTH]):
             before = formula[: gap.start()]
             depth = before.count("(") - before.count(")")
-            misfit = max(len(before) - WIDTH, 0) + max(WIDTH // 2 - len(before), 0) / 3
+            misfit = max(len(before) - WIDTH, 0) + max(WIDTH // 2 - len(before), 0) ** 2 / 4
             if gap.start() >= start:
-                costs[gap.start()] = 6 * depth + 4 * (formula[gap.end()] not in "+-") + misfit
+                costs[gap.start()] = (
+                    6 * min(depth, 3) + 4 * (formula[gap.end()] not in "+-") + misfit
+                )
         if not costs:
             break
         cut = min(reversed(costs), key=costs.__getitem__)

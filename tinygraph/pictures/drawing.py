@@ -12,6 +12,7 @@ from ..formulas.derivation import Derivation
 from .captions import Captions
 from .folding import plan
 from .layout import digraph
+from .naming import extra_names
 from .page import page
 from .render import render
 
@@ -60,12 +61,14 @@ class Drawing:
         if unknown := [status for status, _ in marks.values() if status not in STATUSES]:
             raise ValueError(f"a mark must be one of {STATUSES}, not {unknown[0]!r}")
 
+        tensors = _tensors(J)
+        every_op = not any(t.operands and t.name is not None for t in tensors)
         derivation = Derivation(
             J,
             exact=exact,
             data=any(not tensor.requires_grad for tensor in marks),
-            every_op=not any(t.op and t.name is not None for t in _tensors(J)),
-            names={t: f"marked{i}" for i, t in enumerate(marks, 1) if t.op and t.name is None},
+            every_op=every_op,
+            names=None if every_op else extra_names(tensors, marks),
         )
         self._show, self.captions = show, Captions(derivation)
         step_of = derivation.step_of
@@ -120,4 +123,4 @@ def _tensors(J: Tensor) -> list[Tensor]:
                 f"{MAX_TENSORS:,} tensors. Draw fewer layers or time steps, or start from a later "
                 "tensor h with tg.parameter(h.value)"
             )
-    return found
+    return sorted(found, key=lambda tensor: tensor.serial)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +11,8 @@ from dataclasses import dataclass, field
 from ..formulas.steps import Step
 
 LEAVES = 8  # the inputs drawn for one card; any more share a single card
-REACH = 3  # an input is repeated where an arrow from it would span more columns than this
+CROWD = 2_500  # columns passed by arrows, in all; past this, layout is slow, so more is folded
+REACH = 3  # a scalar input is repeated where its arrows would span more columns; an array, at once
 
 
 @dataclass(eq=False)
@@ -35,6 +38,7 @@ class Plan:
 
     sources: dict[Card, list[Card]] = field(default_factory=dict)
     card_of: dict[Step, Card] = field(default_factory=dict)
+    alone: set[Card] = field(default_factory=set)  # no card or arrow passes above or below these
 
     def cards(self) -> list[Card]:
         feeding = ((*sources, card) for card, sources in self.sources.items())
@@ -46,26 +50,33 @@ def plan(
 ) -> Plan:
     """Fold a graph of more than `limit` computed steps, but never the step in `focus`."""
     computed = [step for step in steps if step.inputs or step is steps[-1]]
-    kept = _kept(computed, limit, users[focus][0] if focus and focus not in computed else focus)
+    kept = _kept(computed, limit, next((x for x in computed if focus in (x, *x.inputs)), None))
     result = Plan()
     for shown, group in itertools.groupby(computed, kept.__contains__):
         run = list(group)
         fold = None if shown or len(run) == 1 else Fold(run)
         result.card_of.update({step: fold or step for step in run})
 
-    column: dict[Card, int] = {}
     for step in computed:
         card = result.card_of[step]
         earlier = [result.card_of[x] for x in step.inputs if x.inputs]
         result.sources.setdefault(card, []).extend(x for x in earlier if x is not card)
-    for card, sources in result.sources.items():
+    column = dict.fromkeys(result.sources, 0)  # counted from the result
+    for card, sources in reversed(result.sources.items()):
         sources[:] = dict.fromkeys(sources)
-        column[card] = 1 + max((column[x] for x in sources), default=0)
+        column.update({x: max(column[x], column[card] + 1) for x in sources})
+    crowd = collections.Counter(column.values())
+    for card, sources in result.sources.items():
+        crowd.update(i for x in sources for i in range(column[card] + 1, column[x]))
+    if crowd.total() > CROWD:
+        return plan(steps, users, min(limit, len(computed)) // 2, focus)
+    result.alone = {card for card in column if crowd[column[card]] == 1}
 
+    @functools.cache
     def is_local(leaf: Step) -> bool:
         cards = [result.card_of[user] for user in users[leaf]]
         columns = [column[card] for card in cards]
-        near = len(cards) <= 3 and max(columns) - min(columns) < REACH
+        near = len(cards) <= 3 and max(columns) - min(columns) < (1 if leaf.value.ndim else REACH)
         return near and not any(isinstance(card, Fold) for card in cards)
 
     for card, sources in result.sources.items():

@@ -36,7 +36,7 @@ def digraph(captions: Captions, plan: Plan, show: str, marks: Marks) -> graphviz
             "bgcolor": "white", "fontname": FONT, "label": _legend(captions, plan, show),
         },
         node_attr={
-            "shape": "box", "style": "rounded,filled", "margin": "0.04", "color": cards.BORDER,
+            "shape": "box", "style": "rounded,filled", "margin": "0.06,0.04", "color": cards.BORDER,
             "penwidth": "1.3", "fontname": FONT,
         },
         edge_attr={"penwidth": "1.8", "arrowsize": "0.8", "fontname": FONT},
@@ -81,6 +81,8 @@ def _has_gradient(card: Card) -> bool:
 
 def _beside(card: Card, sources: list[Card], plan: Plan, uses: Mapping[Card, int]) -> list[Card]:
     """The inputs that go straight above and below `card`. A circuit of scalars stays a tree."""
+    if card not in plan.alone:  # dot would let other arrows cross these
+        return []
     own = [x for x in sources if x not in plan.sources and uses[x] == 1]
     if not any(map(_is_array, sources)):
         return [x for x in own if isinstance(x, Repeat)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.data import Array
 
-CORNER = 6  # the rows and columns that are shown of a large array
+ROWS, COLUMNS = 4, 6  # the corner that is shown of a large array
 
 
 def number(x: float, digits: int = 3) -> str:
@@ -50,9 +50,9 @@ def entries(x: Array) -> list[list[str]]:
     if not np.ndim(x):
         return [[number(x, 4)]]
     table = np.reshape(x, (-1, np.shape(x)[-1]))
-    more = ["…"] * (table.shape[1] > CORNER)
-    rows = [[*map(number, row), *more] for row in table[:CORNER, :CORNER]]
-    return rows + [["⋮"] * len(rows[0])] * (len(table) > CORNER)
+    more = ["…"] * (table.shape[1] > COLUMNS)
+    rows = [[*map(number, row), *more] for row in table[:ROWS, :COLUMNS]]
+    return rows + [["⋮"] * len(rows[0])] * (len(table) > ROWS)
 
 
 def summary(x: Array, gradient: bool = False) -> str:

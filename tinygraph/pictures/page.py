@@ -1,4 +1,4 @@
-"""The step-through page: the picture, and for each step what goes in, the rule, and what comes out."""
+"""The step-through page: the picture, and for each step its inputs, rule and result."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class _Sections:
                 yield self.section("Backward", card, complete, self.backward(card))
 
     def section(self, phase: str, card: Card | None, reveals: list[Card], body: list[str]) -> str:
-        """`data-card` is the card at work; `data-reveals` lists those whose numbers are now known."""
+        """`data-card` is the card at work; `data-reveals` lists those whose numbers appear."""
         title = "the start"
         if card:
             title = self.name(card) if isinstance(card, Step) else "the folded steps"
