@@ -80,7 +80,7 @@ def gradients(
     if mode.tracer:
         for g in map(grads.get, targets):
             if g is not None and hasattr(g, "operands"):
-                mode.tracer.assume(np.isfinite(g).all())
+                mode.tracer.require(np.isfinite(g).all())
     return grads
 
 

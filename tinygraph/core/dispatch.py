@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +21,9 @@ def implements(*functions: Any) -> Callable[[F], F]:
 
     def register(implementation: F) -> F:
         FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        if isinstance(implementation, FunctionType) and hasattr(functions[0], "__name__"):
+            # Python's own complaint about an unknown argument then names the NumPy function.
+            implementation.__qualname__ = f"np.{functions[0].__name__}"
         return implementation
 
     return register
@@ -30,6 +34,15 @@ def _unsupported(name: str) -> TypeError:
         f"{name} does not support tensors. Pass t.value if no gradient should flow through it, "
         "or give it a derivative with @tg.primitive"
     )
+
+
+def _without_out(kwargs: dict[str, Any]) -> dict[str, Any]:
+    if kwargs.pop("out", None) is not None:
+        raise TypeError(
+            "an array cannot hold a tensor's graph, so `array += t` and `out=` are refused: "
+            "write `array = array + t`, or use the result of the function"
+        )
+    return kwargs
 
 
 def _operator(function: Any) -> Callable[..., Any]:
@@ -55,7 +68,7 @@ def _equality(function: Any, otherwise: bool) -> Callable[..., Any]:
 
 
 def _method(function: Any) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: FUNCTIONS[function](self, *args, **kwargs)
+    return lambda self, *args, **kwargs: FUNCTIONS[function](self, *args, **_without_out(kwargs))
 
 
 class ArrayLike:
@@ -71,17 +84,19 @@ class ArrayLike:
         if implementation is None:
             prefix = "np." if hasattr(np, ufunc.__name__) else ""
             raise _unsupported(f"{prefix}{ufunc.__name__}.{method}".removesuffix(".__call__"))
-        if "out" in kwargs:
-            raise TypeError(
-                "an array cannot hold a tensor's graph, so `array += t` and `out=` are refused: "
-                f"write `array = array + t`, or use the result of np.{ufunc.__name__}"
-            )
-        return implementation(*args, **kwargs)
+        if kwargs and method == "__call__" and ufunc.signature is None:
+            if (dtype := _without_out(kwargs).pop("dtype", None)) is not None:
+                args = tuple(x.astype(dtype) if hasattr(x, "astype") else x for x in args)
+            if kwargs:
+                raise TypeError(
+                    f"np.{ufunc.__name__}: {', '.join(kwargs)}= does not support tensors"
+                )
+        return implementation(*args, **_without_out(kwargs)) if kwargs else implementation(*args)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function not in FUNCTIONS:
             raise _unsupported(f"{function.__module__}.{function.__name__}".replace("numpy", "np"))
-        return FUNCTIONS[function](*args, **kwargs)
+        return FUNCTIONS[function](*args, **_without_out(kwargs))
 
     __add__, __radd__, __iadd__ = _arithmetic(np.add)
     __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .messages import warn
 
 if TYPE_CHECKING:
@@ -70,14 +72,20 @@ def label(mapping: Mapping[str, Any]) -> None:
     A plain array is named wherever it entered the graph of a tensor in `mapping`.
     """
     names: dict[int, str] = {}
+    arrays: dict[int, dict[str, Any]] = {}  # by size
     for key, value in list(mapping.items()):
         if isinstance(key, str) and not key.startswith("_"):
             names.setdefault(id(value), key)
+            if type(value) is np.ndarray:
+                arrays.setdefault(value.size, {})[key] = value
     tensors: list[Any] = [value for value in mapping.values() if isinstance(value, ArrayLike)]
     for node in history(tensors):
         if node.name is None:
             source = node.source()
             node.name = names.get(id(node if source is None else source))
+        if node.name is None and node.op is None and not node.requires_grad and node.size in arrays:
+            # NumPy computed `1 - Y` or `Y.T` before it entered: `explain` looks for Y among these.
+            node.settings = {"relatives": arrays[node.size]}
 
 
 def warn_if_growing(order: list[Tensor]) -> None:

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 
 
 class Tracer(Protocol):
-    """Hears of everything that a function does with tensors besides applying ops to them."""
+    """Hears of everything that a function does with tensors while `jit` traces it."""
+
+    inlining: Any  # true while an op's own forward function is being traced
+
+    def compute(self, op: Any, operands: Any, values: Any, settings: Any) -> Any:
+        """The value of an op. For large arrays it may be a placeholder of the right shape."""
 
     def assign(self, leaf: Tensor, new: Any) -> None:
         """Give `leaf` the value of `new`, which may itself be computed by the function."""
@@ -26,8 +31,11 @@ class Tracer(Protocol):
     def update_in_place(self, tensor: Tensor) -> None:
         """`+=` or one of its relatives is about to be applied to `tensor`."""
 
-    def assume(self, tensor: Tensor) -> None:
-        """Python took a decision from this value, so a replay holds only while it is the same."""
+    def decide(self, tensor: Tensor, convert: Any) -> Any:
+        """`convert(value)`, on which Python will act: a replay holds only while it is the same."""
+
+    def require(self, condition: Tensor) -> None:
+        """A replay holds only if `condition` is true."""
 
     def abandon(self) -> None:
         """This run is no model for later ones."""
@@ -39,7 +47,7 @@ class Tracer(Protocol):
 class Mode(threading.local):
     grad = True
     tracer: Tracer | None = None
-    transforms = 0  # how many calls of `grad` and its relatives are under way
+    transforms = 0  # how many calls of `grad` and its relatives, or traces, are under way
 
 
 mode = Mode()

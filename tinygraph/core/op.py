@@ -82,17 +82,22 @@ class Op:
         if not tensors:
             return self.forward(*operands, **settings)
 
-        stable = self.respell and self.respell(*operands, **settings)
+        tracer = mode.tracer
+        stable = None
+        if self.respell and not (tracer and tracer.inlining):
+            stable = self.respell(*operands, **settings)
         try:
             if stable:
                 value = stable.tensor._value
+            elif tracer:
+                value = tracer.compute(self, operands, values, settings)
             else:
                 value = self.forward(*values, **settings) if settings else self.forward(*values)
         except ValueError as error:
             raise self._explained(error, operands) from None
 
         kind = type(value)
-        if kind is np.ndarray:
+        if kind is np.ndarray and not tracer:
             value = freeze(value)
         elif kind in NUMBERS:  # only Python numbers went in
             value = np.array(value)[()]

@@ -13,7 +13,7 @@ import numpy as np
 from . import backward as backprop
 from .data import Array, as_array, freeze, snapshot
 from .dispatch import FUNCTIONS, ArrayLike
-from .messages import describe
+from .messages import describe, html_table
 from .mode import mode
 from .saving import reduce_tensor
 
@@ -227,10 +227,7 @@ class Tensor(ArrayLike):
         return self._value.tolist()
 
     def _decide(self, convert: Callable[[Any], Any]) -> Any:
-        decision = convert(self._value)
-        if mode.tracer:
-            mode.tracer.assume(self.astype(type(decision)))
-        return decision
+        return mode.tracer.decide(self, convert) if mode.tracer else convert(self._value)
 
     def __bool__(self) -> bool:
         return self._decide(bool)
@@ -257,6 +254,13 @@ class Tensor(ArrayLike):
         elif self.requires_grad:
             details.append("requires_grad=True")
         return f"Tensor({', '.join(details)})"
+
+    def _repr_html_(self) -> str:
+        """In Jupyter: the shape too, and the gradient beside the value."""
+        cells = {f"shape {self.shape}": repr(self)}
+        if self._grad is not None:
+            cells[".grad"] = np.array2string(self.grad, separator=", ")
+        return html_table(cells)
 
     def _shown(self) -> np.ndarray:
         if mode.tracer:

@@ -1,0 +1,2 @@
+def partition(program, column_major, always):
+    return program, program.steps
