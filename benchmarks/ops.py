@@ -93,6 +93,9 @@ def _derivative(library, transform, expression, constants):
 def measure(library, name, shape, seconds):
     """The result, and the seconds that one call takes."""
     transform, _, _, *spellings = WORKLOADS[name]
+    # Once a large block has been freed, glibc stops handing smaller ones back to the system after
+    # each call. Without this, page faults would decide the large cases, differently for each order.
+    np.empty(30 << 20, np.uint8)
     rng, n = np.random.default_rng(0), shape[0]
     constants = {"c": rng.normal(size=shape), "rows": rng.integers(n, size=n)}
     constants["eye"] = np.eye(n if len(shape) == 2 else 1)

@@ -1,4 +1,4 @@
-"""Moving, repeating and dropping entries. None of these needs a rule of its own."""
+"""Moving, repeating and dropping entries. Nearly all are built from reshapes and indices."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..core.data import Array
 from ..core.dispatch import implements
 from ..core.messages import describe
+from ..core.primitive import primitive
 from ..core.tensor import Tensor
 from .indexing import along, placed
 from .joining import array, operand
-from .shapes import as_shape, cast, reshape, transpose
+from .shapes import as_shape, broadcast_to, cast, reshape, transpose
 
 
 def _reshaping(function: Any) -> None:
@@ -68,13 +69,21 @@ def _rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Array:
     return flipped.swapaxes(first, second) if turns % 2 else flipped
 
 
+@primitive(like=np.roll, selects=True)
+def roll(x: Array, *, shift: int, axis: int) -> Array:
+    cut = -shift % max(x.shape[axis], 1)
+    return np.concatenate([along(x, axis, slice(cut, None)), along(x, axis, slice(cut))], axis)
+
+
+roll.defvjp(lambda g, out, x, shift, axis: roll(g, shift=-shift, axis=axis))
+
+
 @implements(np.roll)
 def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return _roll(a.ravel(), shift, 0).reshape(a.shape)
     for steps, i in np.broadcast(as_shape(shift), normalize_axis_tuple(axis, a.ndim, None, True)):
-        cut = -steps % max(a.shape[i], 1)
-        a = np.concatenate([along(a, i, slice(cut, None)), along(a, i, slice(cut))], i)
+        a = roll(a, shift=int(steps), axis=int(i))
     return a
 
 
@@ -83,9 +92,9 @@ def _tile(A: Any, reps: Any) -> Array:
     A, reps = operand(A), as_shape(reps)
     ndim = max(A.ndim, len(reps))
     pairs = list(zip((1,) * (ndim - len(reps)) + reps, (1,) * (ndim - A.ndim) + A.shape))
-    spaced = A.reshape([length for _, n in pairs for length in (1, n)])
-    copies = np.broadcast_to(spaced, [length for pair in pairs for length in pair])
-    return copies.reshape([times * n for times, n in pairs])
+    spaced = reshape(A, shape=tuple([length for _, n in pairs for length in (1, n)]))
+    copies = broadcast_to(spaced, shape=sum(pairs, ()))
+    return reshape(copies, shape=tuple([times * n for times, n in pairs]))
 
 
 @implements(np.repeat)

@@ -15,13 +15,13 @@ from ..core.data import Array
 from ..core.dispatch import implements
 from ..core.messages import describe
 from .joining import number_or_operand, operand
-from .shapes import cast
+from .shapes import cast, reshape, transpose
 
 
 def _arranged(x: Array, axes: list[int], shape: list[int]) -> Array:
     """A transpose and then a reshape, each left out if it would change nothing."""
-    x = x if axes == sorted(axes) else x.transpose(axes)
-    return x if x.shape == tuple(shape) else x.reshape(shape)
+    x = x if axes == sorted(axes) else transpose(x, axes=tuple(axes))
+    return x if x.shape == tuple(shape) else reshape(x, shape=tuple(shape))
 
 
 @implements(np.tensordot)
@@ -144,15 +144,22 @@ def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> tuple[list[La
     return inputs, labels(wanted, ndim), path
 
 
+def _diagonals(x: Array, own: Labels) -> tuple[Array, Labels]:
+    """Take the diagonal wherever a label is repeated."""
+    while len(set(own)) < len(own):
+        label = max(own, key=own.count)
+        i = own.index(label)
+        j = own.index(label, i + 1)
+        x, own = np.diagonal(x, 0, i, j), (*own[:i], *own[i + 1 : j], *own[j + 1 :], label)
+    return x, own
+
+
 def _only(x: Array, own: Labels, needed: set[Any]) -> tuple[Array, Labels]:
-    """Take the diagonal for each repeated label, and sum over those that are not needed."""
-    for label in set(own) if len(set(own)) < len(own) else ():
-        while own.count(label) > 1:
-            i = own.index(label)
-            j = own.index(label, i + 1)
-            x, own = np.diagonal(x, 0, i, j), (*own[:i], *own[i + 1 : j], *own[j + 1 :], label)
+    """Sum over the labels that are not needed."""
+    if needed.issuperset(own):
+        return x, own
     axes = tuple(i for i, label in enumerate(own) if label not in needed)
-    return np.sum(x, axes) if axes else x, tuple(label for label in own if label in needed)
+    return np.sum(x, axes), tuple(label for label in own if label in needed)
 
 
 def _contract(a: Array, p: Labels, b: Array, q: Labels, needed: set[Any]) -> tuple[Array, Labels]:
@@ -191,8 +198,7 @@ def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Array:
         subscripts += f"->{spell(operands[-1])}" if len(operands) % 2 else ""
     parts = [cast(operand(x), dtype) for x in arrays]
     inputs, output, path = _plan(subscripts, tuple(x.shape for x in parts))
-    everything = {label for own in inputs for label in own}
-    terms = [_only(x, own, everything) for x, own in zip(parts, inputs)]
+    terms = [_diagonals(x, own) for x, own in zip(parts, inputs)]
     for step in path:
         group = [terms.pop(i) for i in sorted(step, reverse=True)]
         x, own = group.pop()

@@ -51,6 +51,8 @@ copysign = ufunc(np.copysign, lambda g, out, x, y: g * np.sign(x) * np.sign(out)
 
 
 def _share(g: Array, wins: Array, ties: Array) -> Array:
+    if isinstance(ties, np.ndarray) and not ties.any():
+        return g * wins  # the same, in fewer steps
     return g * (wins + ties * g.dtype.type(0.5))
 
 

@@ -18,20 +18,20 @@ from .reductions import Axes, as_axes, with_axes
 
 
 @primitive(elementwise=True)
-def direction(x: Array, size: Array) -> Array:
-    """x / size, and 0 for a vector of size 0.
+def over_size(x: Array, size: Array) -> Array:
+    """x / size, where a size of 0 counts as 1, so that the zero vector has direction 0.
 
     The rules make no such exception. So a second derivative at the kink is NaN, not a wrong 0.
     """
     return x / (size + (size == 0))
 
 
-direction.defvjp(lambda g, out, x, size: g / size, lambda g, out, x, size: -g * out / size)
+over_size.defvjp(lambda g, out, x, size: g / size, lambda g, out, x, size: -g * out / size)
 
 hypot = ufunc(
     np.hypot,
-    lambda g, out, x, y: g * direction(x, out),
-    lambda g, out, x, y: g * direction(y, out),
+    lambda g, out, x, y: g * over_size(x, out),
+    lambda g, out, x, y: g * over_size(y, out),
 )
 
 
@@ -46,9 +46,7 @@ def length(x: Array, *, axis: Axes, keepdims: Any, count: float) -> Array:
 
 
 def _length_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool, count: float) -> Array:
-    return with_axes(g if count == 1 else g / count, x, axis) * direction(
-        x, with_axes(out, x, axis)
-    )
+    return x * with_axes(over_size(g if count == 1 else g / count, out), x, axis)
 
 
 length.defvjp(_length_rule)
@@ -60,7 +58,7 @@ def p_norm(x: Array, *, p: float, axis: Axes, keepdims: Any) -> Array:
 
 
 def _p_norm_rule(g: Array, out: Array, x: Array, p: float, axis: Axes, keepdims: bool) -> Array:
-    unit = direction(x, with_axes(out, x, axis))
+    unit = over_size(x, with_axes(out, x, axis))
     return with_axes(g, x, axis) * np.sign(unit) * np.abs(unit) ** (p - 1)
 
 

@@ -15,6 +15,7 @@ from ..core.op import Op
 from ..core.primitive import primitive
 from ..core.tensor import Tensor
 from .activations import as_float
+from .indexing import ARRAY, getitem
 from .joining import array, is_number, number_or_operand, operand
 from .reductions import as_axes, to_last
 from .shapes import as_shape, cast
@@ -45,8 +46,9 @@ def _argmin(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 @implements(np.argsort)
 def _argsort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    how = {key: value for key, value in (("kind", kind), ("stable", stable)) if value is not None}
-    return argsort(a, axis=_axis(axis), **how)
+    if kind is None and stable is None:
+        return argsort(a, axis=_axis(axis))
+    return argsort(a, axis=_axis(axis), kind=kind, stable=stable)
 
 
 @implements(np.argpartition)
@@ -104,14 +106,17 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
     arr, axis = (arr.ravel(), 0) if axis is None else (arr, operator.index(axis))
     if indices.ndim != arr.ndim or indices.dtype.kind not in "iu":
         raise ValueError("np.take_along_axis needs integer indices with as many axes as the array")
-    key = list(np.indices(arr.shape, sparse=True)) if arr.ndim > 1 else [indices]
+    key = list(np.indices(arr.shape, sparse=True))
     key[normalize_axis_index(axis, arr.ndim)] = indices
     return arr[tuple(key)]
 
 
 @implements(np.sort)
 def _sort(a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    return _take_along_axis(a, _argsort(a, axis, kind, stable=stable), axis)
+    order = _argsort(a, axis, kind, stable=stable)
+    if a.ndim == 1:
+        return getitem(a, order, index=(ARRAY,))
+    return _take_along_axis(a, order, axis)
 
 
 @primitive(differentiable=False)

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core.data import Array
 from ..core.dispatch import implements
 from ..core.op import Op
 from ..core.primitive import primitive
+from ..core.tensor import Tensor
 from .joining import operand
 from .shapes import broadcast_to, cast
 
@@ -25,6 +26,8 @@ def as_axes(axis: Any, ndim: int) -> Axes:
         return tuple(range(ndim))
     if ndim == 0 and axis in (0, -1):  # NumPy lets a scalar be reduced along these
         return ()
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
@@ -52,7 +55,7 @@ def reduction(function: Any, forward: Callable[..., Array], *aliases: Any, **tra
         initial: Any = None,
         where: Any = True,
     ) -> Array:
-        a = cast(operand(a), dtype)
+        a = a if dtype is None and type(a) is Tensor else cast(operand(a), dtype)
         settings = {"axis": as_axes(axis, a.ndim), "keepdims": bool(keepdims)}
         if initial is None and where is True:
             out = op(a, **settings)

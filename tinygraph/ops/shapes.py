@@ -23,7 +23,8 @@ implements(np.size)(lambda a, axis=None: np.size(a._value, axis))
 
 def as_shape(shape: Any) -> tuple[int, ...]:
     """A shape, given as one integer or several, as a tuple of Python integers."""
-    return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    several = type(shape) is not int and np.iterable(shape)
+    return tuple(map(operator.index, shape if several else (shape,)))
 
 
 @primitive(like=np.copy, elementwise=True)

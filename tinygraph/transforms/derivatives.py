@@ -18,6 +18,7 @@ from .tape import Argnums, Tape
 from .trees import rebuild, tree_map
 
 Function = Callable[..., Any]
+_NUMERIC = (Tensor, np.ndarray, np.number, float, int)
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -33,25 +34,31 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return functools.partial(_grad, f, argnums, has_aux)
 
 
-def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kw: Any) -> Any:
-    tape = Tape(f, argnums, args, kw)
+def _gradient(tape: Tape, has_aux: bool) -> Any:
     if has_aux and not (isinstance(tape.output, tuple | list) and len(tape.output) == 2):
         raise TypeError("with has_aux=True the function must return a pair (value, aux)")
     out = tape.output[0] if has_aux else tape.output
-    if not isinstance(out, Tensor | np.ndarray | np.number | float | int):
+    if not isinstance(out, _NUMERIC):
         hint = "; to return more, use has_aux=True" if isinstance(out, tuple) else ""
         raise TypeError(
             f"grad needs a function that returns a scalar, not {type(out).__name__}{hint}"
         )
-    if np.size(out) != 1:
+    if getattr(out, "size", 1) != 1:
         raise ValueError(
             f"grad needs a function that returns a scalar, not {describe(out, 'a result')}: reduce "
             "it with np.sum, or use tg.jacobian or tg.elementwise_grad"
         )
-    gradient = rebuild(tape.arguments, tape.pull(out, np.ones(np.shape(out))))
+    seed = out._incoming(None) if isinstance(out, Tensor) else None
+    return rebuild(tape.arguments, tape.pull(out, seed))
+
+
+def _value_and_grad(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kw: Any) -> Any:
+    tape = Tape(f, argnums, args, kw)
+    gradient = _gradient(tape, has_aux)
     return tree_map(tape.release, tape.output), gradient
 
 
 def _grad(f: Function, argnums: Argnums, has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
-    output, gradient = _value_and_grad(f, argnums, has_aux, *args, **kwargs)
-    return (gradient, output[1]) if has_aux else gradient
+    tape = Tape(f, argnums, args, kwargs)
+    gradient = _gradient(tape, has_aux)
+    return (gradient, tree_map(tape.release, tape.output[1])) if has_aux else gradient

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.backward import Gradients, all_finite, gradients, walk
-from ..core.data import Array, as_array, snapshot
+from ..core.data import Array, snapshot
 from ..core.graph import backward_order
 from ..core.mode import mode
 from ..core.singular import CarefulPass
 from ..core.tensor import Tensor, leaf, next_serial
 from ..ops.activations import as_float
-from ..ops.shapes import astype, identity
+from ..ops.shapes import identity
 from .trees import tree_map
 
 Argnums = int | Sequence[int]
@@ -35,7 +35,8 @@ class Tape:
         self.variables: dict[Tensor, None] = {}
         self._orders: dict[Tensor, Order] = {}
         args = list(args)
-        positions = _positions(argnums, len(args))
+        several = type(argnums) is not int and isinstance(argnums, Sequence)
+        positions = _positions(argnums, several, len(args))
         self.outer_grad, mode.grad = mode.grad, True
         mode.transforms += 1
         try:
@@ -43,7 +44,7 @@ class Tape:
                 args[i] = tree_map(self._variable, args[i])
             # A copy of the containers, in case f changes those that it is given.
             chosen = [tree_map(lambda x: x, args[i]) for i in positions]
-            self.arguments = tuple(chosen) if isinstance(argnums, Sequence) else chosen[0]
+            self.arguments = tuple(chosen) if several else chosen[0]
             self.start = next_serial()
             self.output = f(*args, **kwargs)
         finally:
@@ -51,12 +52,11 @@ class Tape:
             mode.transforms -= 1
 
     def _variable(self, x: Any) -> Tensor:
+        x = as_float(x)
         if isinstance(x, Tensor):
-            fresh = (
-                astype(x, dtype=np.dtype(float)) if type(x) is not Tensor else identity(as_float(x))
-            )
+            fresh = identity(x)
         else:
-            fresh = leaf(snapshot(as_float(x)))
+            fresh = leaf(snapshot(x))
             fresh.op = identity  # no parameter: `x += 1` makes a new tensor
         fresh.requires_grad = True
         self.variables[fresh] = None
@@ -101,7 +101,7 @@ class Tape:
         if isinstance(out, Tensor) and out.requires_grad:
             live = is_live(seed)
             record = live or (self.is_open(out) if record is None else record)
-            seed = seed if live else as_array(getattr(seed, "_value", seed))[()]
+            seed = seed if live else getattr(seed, "_value", seed)[()]
             if seed.dtype != out.dtype:
                 seed = seed.astype(out.dtype)
             if order := self._order(out).own:
@@ -135,11 +135,12 @@ def _result(g: Array, x: Tensor, given: set[int]) -> Array:
     return g if fresh else np.array(g)
 
 
-def _positions(argnums: Argnums, count: int) -> list[int]:
-    chosen = list(argnums) if isinstance(argnums, Sequence) else [argnums]
-    if not all(-count <= i < count for i in chosen):
-        raise TypeError(f"argnums={argnums}, but {count} arguments were passed by position")
-    chosen = [i % count for i in chosen]
-    if len(set(chosen)) < len(chosen):
-        raise ValueError(f"argnums={argnums} names an argument twice")
+def _positions(argnums: Any, several: bool, count: int) -> list[int]:
+    chosen: list[int] = []
+    for i in argnums if several else (argnums,):
+        if not -count <= i < count:
+            raise TypeError(f"argnums={argnums}, but {count} arguments were passed by position")
+        if i % count in chosen:
+            raise ValueError(f"argnums={argnums} names an argument twice")
+        chosen.append(i % count)
     return chosen

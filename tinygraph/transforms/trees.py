@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+_CONTAINERS = (dict, list, tuple)
+
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """A tree of the same structure, with `function` applied to each leaf. None stays None."""
+    if not isinstance(tree, _CONTAINERS):
+        return None if tree is None else function(tree, *others)
     if isinstance(tree, dict):
         if others and any(not isinstance(o, dict) or o.keys() != tree.keys() for o in others):
             raise ValueError(f"expected a dict with the keys {list(tree)}")
@@ -15,12 +19,10 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
         for key, value in tree.items():
             mapped[key] = tree_map(function, value, *[other[key] for other in others])
         return mapped
-    if isinstance(tree, list | tuple):
-        if others and any(not hasattr(o, "__len__") or len(o) != len(tree) for o in others):
-            raise ValueError(f"expected a {type(tree).__name__} of {len(tree)} items")
-        items = [tree_map(function, *group) for group in zip(tree, *others)]
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-    return None if tree is None else function(tree, *others)
+    if others and any(not hasattr(o, "__len__") or len(o) != len(tree) for o in others):
+        raise ValueError(f"expected a {type(tree).__name__} of {len(tree)} items")
+    items = [tree_map(function, *group) for group in zip(tree, *others)]
+    return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
 
 
 def leaves(tree: Any) -> list[Any]:
