@@ -64,10 +64,10 @@ def summary(x: Array, gradient: bool = False) -> str:
     if finite.size:
         # As many digits as it takes to tell the two ends apart.
         ends = (
-            [number(end, digits) for end in (finite.min(), finite.max())] for digits in (2, 4, 6)
+            [number(end, digits) for end in (finite.min(), finite.max())] for digits in (2, 3, 4)
         )
         span = next((f"{low} to {high}" for low, high in ends if low != high), None)
-        span = span or f"all {number(finite.max())}"
+        span = span or f"{'about' if finite.min() < finite.max() else 'all'} {number(finite[0])}"
         parts.append(f"rms {number(rms(finite), 2)}" if gradient else span)
     for name, test in (("NaN", np.isnan), ("inf", np.isinf)):
         if count := np.count_nonzero(test(x)):
