@@ -36,7 +36,7 @@ def problem(layers, activations, l2, m):
 @each_network
 @pytest.mark.parametrize("backend", ["eager", "numpy", "native"])
 def test_automatic_gradients_equal_the_hand_formulas(layers, activations, l2, backend):
-    for m in (1, 2, 3, 4, 37, 400) if backend != "native" else (1, 4, 37):
+    for m in (1, 2, 3, 4, 37, 400) if backend != "native" else (1, 37, 400):
         net, X, Y = problem(layers, activations, l2, m)
 
         def automatic(X, Y, net=net):

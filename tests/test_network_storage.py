@@ -203,6 +203,7 @@ def fuzz(folder, rounds):
 
     refused = 0
     for i in range(rounds):
+        path.unlink()  # overwriting makes some file systems wait for the disk
         if i % 3 < 2:
             path.write_bytes(damaged(archives[i % 3]))
         else:

@@ -58,7 +58,7 @@ class Network:
             scale = _scale(init, fan_in, self.activations[l - 1])
             W = random.normal(0, scale, (units, fan_in))
             for name, value in (f"W{l}", W), (f"b{l}", np.zeros((units, 1))):
-                self.parameters[name] = parameter(value.astype(dtype), name)
+                self.parameters[name] = parameter(value.astype(dtype, copy=False), name)
         self._seed = int(random.randint(2**31))
         self._shuffled_runs = Tensor(0)  # a tensor, so that a change makes `jit` compile nothing
 
