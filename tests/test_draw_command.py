@@ -86,6 +86,12 @@ def test_bad_input_names_its_cause(arguments, words, capsys, tmp_path, monkeypat
     assert words in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("text", ["q = x; sum(v / 0)", "q = x; sum(v + 1e308 / (x / pi)**1e308)"])
+def test_an_infinite_result_still_gets_its_page(text, tmp_path):
+    assert main(["draw", text, "x=0.5", "v=[1, 2]", "-o", str(tmp_path / "a.html")]) == 0
+    assert ">inf<" in (tmp_path / "a.html").read_text("utf-8")
+
+
 def test_a_tower_of_powers_is_no_huge_integer():
     assert build("x * 9**9**9**9", read_values(["x=1"])).item() == math.inf
 
