@@ -185,6 +185,27 @@ def test_a_branch_that_is_not_taken_sends_nothing():
     np.testing.assert_array_equal(run(d)["dx"], [0, 0, 0.25])
 
 
+def test_a_nan_that_really_arises_keeps_the_plain_formulas():
+    x = tg.parameter(X, "x")
+    a = tg.relu(x).named("a")
+    d = tg.explain(np.sum(np.sqrt(((a - 0.3) ** 2).named("s"))))
+    assert np.isnan(d.values["dx"][0, 0]) and d["dx"] == "da * (x > 0)"
+
+
+@pytest.mark.parametrize("expression", ["v / 0", "v / (c - c)", "v * (-c) ** 0.5", "v * c**1e308"])
+def test_numbers_alone_give_infinities_and_nans_as_in_numpy(expression):
+    with np.errstate(all="ignore"):
+        J = np.sum(eval(expression, {"v": tg.parameter([1, 0], "v"), "c": tg.Tensor(2.0)}))
+    d = tg.explain(J)
+    np.testing.assert_array_equal(run(d)["dv"], d.values["dv"])
+    np.testing.assert_array_equal(d.local_rules(d.lines[0])[0].value, d.values["dv"])
+
+
+def test_a_label_that_is_one_number():
+    J = tg.log_loss(tg.sigmoid(tg.parameter(0.3, "z")), np.float64(1))
+    check(np.sin(J))
+
+
 def test_a_maximum_is_found_again_to_the_last_bit():
     x = tg.parameter(np.random.default_rng(0).normal(size=(50, 4)), "x")
     check(np.sum(np.max(x * 0.1 * 3 + x / 7, axis=1).named("top")))

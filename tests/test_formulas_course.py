@@ -103,6 +103,14 @@ def test_named_terms_of_the_loss():
     assert check(network(loss))["dZ2"] == "A2 - Y"
 
 
+def test_an_unnamed_activation_is_inlined():
+    d = tg.explain(J := network(tg.log_loss))
+    next(step for step in d.steps if step.name == "A1").tensor.name = None
+    d = check(J)
+    assert d["dZ1"] == "(W2.T @ dZ2) * (1 - t1**2)"
+    assert d["t1"] == "np.tanh(Z1)"
+
+
 def test_logistic_regression():
     d = check(network(tg.log_loss, sizes=(3, 1)))
     assert [d[key] for key in ("dZ1", "dW1", "db1")] == [

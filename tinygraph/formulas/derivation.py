@@ -95,7 +95,9 @@ class Derivation:
 
     def _write(self, gradient: Product, step: Step) -> Node:
         gradient = gradient.times(1, over_m=-step.scaled)
-        return self._algebra.write(gradient, step.value.shape)
+        node = self._algebra.write(gradient, step.value.shape, real=False)
+        as_good_as_real = node.dtype == np.int64 and not node.weak and not step.is_parameter
+        return node if as_good_as_real else self._algebra.write(gradient, step.value.shape)
 
     # The text
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..core.data import Array
 from ..core.op import OPS, Op
 from ..program.ir import Node, constant, in_order
+from ..program.spelling import INFIX
 
 Shape = tuple[int, ...]
 
@@ -76,11 +77,14 @@ class Builder:
 
     def __init__(self) -> None:
         self._made: dict[Any, Node] = {}
+        self.plain: dict[Node, Any] = {}  # the values of what Python computes without NumPy
 
     def number(self, value: Any) -> Node:
         key = type(value), repr(value)
         if key not in self._made:
-            self._made[key] = constant(value)
+            node = self._made[key] = constant(value)
+            if node.weak:
+                self.plain[node] = value
         return self._made[key]
 
     def make(
@@ -88,7 +92,14 @@ class Builder:
     ) -> Node:
         key = op, tuple(args), settings_key(op, settings)
         if key not in self._made:
-            self._made[key] = Node(op, tuple(args), shape, dtype, settings or {})
+            node = self._made[key] = Node(op, tuple(args), shape, dtype, settings or {})
+            if built_in(op) in INFIX and all(arg in self.plain for arg in args):
+                try:
+                    self.plain[node] = float(op.forward(*[self.plain[arg] for arg in args]))
+                except (ArithmeticError, TypeError):  # Python raises where NumPy gives inf or NaN
+                    node.args = (self.number(np.float64(self.plain[args[0]])), *args[1:])
+            elif built_in(op) == "negative" and args[0] in self.plain:
+                self.plain[node] = -self.plain[args[0]]
         return self._made[key]
 
     def broadcast(self, node: Node, shape: Shape) -> Node:
@@ -98,6 +109,17 @@ class Builder:
         grows = not only_adds_axes or any(n != 1 for n in shape[: -len(node.shape)])
         op = OPS["broadcast_to" if grows else "reshape"]
         return self.make(op, [node], shape, node.dtype, {"shape": shape})
+
+    def as_given(self, t: Any, args: Sequence[Node]) -> Sequence[Node]:
+        """NumPy takes 2.0 for a 0-d array, but the op of `t` may need its `.dtype` or `.shape`."""
+        if built_in(t.op) and (t.op.elementwise or t.op.like):
+            return args
+        return [
+            self.number(value.dtype.type(arg.value))
+            if arg.weak and hasattr(value, "dtype")
+            else arg
+            for arg, value in zip(args, t.inputs)
+        ]
 
     def as_float(self, node: Node) -> Node:
         if node.dtype.kind == "f":

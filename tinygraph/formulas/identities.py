@@ -1,11 +1,12 @@
 """Applying an op to products, with the identities that hold for it.
 
-numbers move out of transposes, reshapes, sums and matrix products
-x.T.T = x, and a transpose or a reshape moves inward where that is shorter
-sigmoid(-z) = 1 - sigmoid(z)
-exp(log_softmax(z)) = softmax(z)
-softmax(z) sums to 1, and so do one-hot labels
-what has been computed under a name is called by that name
+- numbers move out of transposes, reshapes, sums and matrix products
+- x.T.T = x, and a transpose or a reshape moves inward where that is shorter
+- sigmoid(-z) = 1 - sigmoid(z)
+- exp(log_softmax(z)) = softmax(z)
+- softmax(z) sums to 1, and so do one-hot labels
+- where(c, 1, 0) != 0 is c, and where(c, where(c, x, 0), 0) needs one where
+- what has been computed under a name is called by that name
 """
 
 from __future__ import annotations
@@ -51,6 +52,8 @@ class Identities:
             simple = self._arithmetic(name, t, args) or self._other(name, t, args)
             if simple:
                 return simple
+        if self.backward and (mask := _as_mask(t, args)):
+            return mask
         loose = t.op.elementwise and built_in(t.op)
         shapes = [np.shape(value) for value in t.inputs]
         written = [
@@ -58,7 +61,7 @@ class Identities:
             for node, p, shape, value in zip(nodes, args, shapes, t.inputs)
         ]
         shape = joint_shape([node.shape for node in written]) if loose else t.shape
-        return self._atom(t.op, args, written, shape, t.dtype, t.settings)
+        return self._atom(t.op, args, self.builder.as_given(t, written), shape, t.dtype, t.settings)
 
     def _arithmetic(self, name: str, t: Any, args: Sequence[Product]) -> Product | None:
         algebra, x = self.algebra, args[0]
@@ -92,6 +95,10 @@ class Identities:
             return self._matmul(args, [value.shape for value in t.inputs], t.shape)
         if name == "sum":
             return self._sum(x, shape, t)
+        if name == "where" and args[2] == ZERO:
+            inner = args[1].atom
+            again = inner and built_in(inner.op) == "where" and inner.args[::2] == (x, ZERO)
+            return args[1] if again else None
         if name == "sigmoid" and self.backward:
             return self._known_sigmoid(x, t.shape)
         if name == "exp" and x.scale == ONE and x.atom and built_in(x.atom.op) == "log_softmax":
@@ -247,6 +254,16 @@ class Identities:
         settings = {"axis": axis, "keepdims": False}
         total = self.builder.make(OPS["sum"], [atom.node], rest, np.dtype(float), settings)
         return [total] if np.all(abs(evaluate(total, self.values) - 1.0) <= 1e-15) else None
+
+
+def _as_mask(t: Any, args: Sequence[Product]) -> Product | None:
+    """The mask that `!= 0` or `| False` gives back, if it is applied to one."""
+    if built_in(t.op) not in ("not_equal", "bitwise_or") or t.dtype != bool or args[1] != ZERO:
+        return None
+    atom = args[0].atom
+    if atom and built_in(atom.op) == "where" and atom.args[1:] == (ONE, ZERO):
+        atom = atom.args[0].atom
+    return just(atom) if atom and atom.node.dtype == bool else None
 
 
 def _fits(part: Shape, whole: Shape) -> bool:

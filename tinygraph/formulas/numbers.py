@@ -65,12 +65,11 @@ def numeric_pass(root: Tensor, data: bool = False) -> NumericPass:
 
     seed = np.ones(root.shape, root.dtype)[()]
     grads, careful = walk(order, seed, careful=Sender(root, careful=False)), False
-    if not all_finite([grads[t] for t in order if not t.operands], exactly=True):
-        plain, grads = grads, walk(order, seed, careful=Sender(root, careful=True))
-        careful = any(
-            g is not None and not np.array_equal(np.isnan(g), np.isnan(plain[t]))
-            for t, g in grads.items()
-        )
+    spoiled = [t for t in order if not t.operands and not all_finite([grads[t]], exactly=True)]
+    if spoiled:
+        grads = walk(order, seed, careful=Sender(root, careful=True))
+        # Where a NaN really arises, the formulas that show its cause are the plain ones.
+        careful = any(all_finite([grads[t]], exactly=True) for t in spoiled)
 
     terms: Gradients = {t: (g,) for t, g in grads.items() if g is not None}
     for t, term in skipped_terms(grads):

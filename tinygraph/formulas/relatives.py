@@ -41,7 +41,8 @@ class Recipe(NamedTuple):
 def find_relative(value: Any, named: Iterable[tuple[Any, Any]]) -> tuple[Any, Recipe] | None:
     """Of `(owner, array)` pairs of the same size, the first whose array gives `value`, and how."""
     for owner, array in itertools.islice(named, MOST_TRIED if value.size else 0):
-        turns = [False, True] if array.ndim == 2 and array.shape[::-1] == value.shape else [False]
+        flips = array.ndim == 2 and array.shape[::-1] == value.shape
+        turns = [False, True] if flips and array.shape == value.shape else [flips]
         first = float(array.flat[0])  # no recipe moves this entry, so it rules most of them out
         for change in CHANGES:
             if not abs(change(_compute, first) - float(value.flat[0])) < 1e-3 * (1 + abs(first)):

@@ -94,7 +94,7 @@ class Steps:
         return iter(self._steps)
 
     def _choose(self, written: list[Tensor], every_op: bool, names: Mapping[Tensor, str]) -> None:
-        first_used: dict[Tensor, Array] = {}
+        first_used: dict[Tensor, Array] = {self.root: self.root._value}
         for t in written:
             for x, value in zip(t.operands, t.inputs):
                 if isinstance(x, Tensor):
@@ -104,7 +104,7 @@ class Steps:
         unnamed_data = []
         for t in written:
             name = names.get(t, t.name)
-            value = first_used[t] if t in first_used else t._value
+            value = first_used[t]
             if t.operands or t.requires_grad or t is self.root:
                 if name is not None or every_op or not t.operands or t is self.root:
                     self.step_of[t] = self._add(t, name, value)
@@ -210,7 +210,7 @@ class Steps:
         assert t.op is not None
         if built_in(t.op) == "identity":
             return args[0]
-        return self.builder.make(t.op, args, t.shape, t.dtype, t.settings)
+        return self.builder.make(t.op, self.builder.as_given(t, args), t.shape, t.dtype, t.settings)
 
     def leaf(self, x: Any, value: Array) -> Node:
         """The expression for a number or a leaf, as it was when its value was `value`."""

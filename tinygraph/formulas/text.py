@@ -68,9 +68,20 @@ def code(root: Node, supply: Supply, most_ops: int | None = None, typed: bool = 
         if most_ops is not None and next(count) >= most_ops:
             return Text("…")
         args = [text(arg) for arg in node.args]
+        if _mixes_products(node):
+            args[0] = Text(f"({args[0].code})")
         return _textbook(node, args, supply) or spell(node.op, args, node.settings, supply)
 
     return text(root).code
+
+
+def _mixes_products(node: Node) -> bool:
+    """Python reads `W.T @ dZ * x` from the left, but people want to see brackets."""
+    left = node.args[0]
+    if built_in(node.op) == "matmul":
+        return built_in(left.op) in ("multiply", "divide") and all(x.shape for x in left.args)
+    elementwise = built_in(node.op) in ("multiply", "divide") and node.args[1].shape
+    return bool(elementwise) and built_in(left.op) == "matmul"
 
 
 def _textbook(node: Node, args: list[Text], supply: Supply) -> Text | None:

@@ -19,6 +19,7 @@ FLOAT, INTEGER, BOOLEAN = np.dtype(float), np.dtype(np.int64), np.dtype(bool)
 class Writer:
     def __init__(self, builder: Builder, m: Symbol, examples: int) -> None:
         self.builder, self.m, self.examples = builder, m, examples
+        builder.plain[m] = examples
         self.used_value_of_m = False  # then the formulas hold for this m only
 
     def sum(self, terms: Sequence[Product]) -> Node:
