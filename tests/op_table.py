@@ -331,7 +331,7 @@ PRODUCTS = (
 )  # fmt: skip
 rows("x @ y; np.dot(x, y)", *PRODUCTS)
 rows("np.matmul(x, y); x.dot(y)", [(2, 1, 2, 3), (3, 3, 2)])
-rows("np.ones((4, 2), x.dtype) @ x; np.dot(a=x, b=[1, 2, 3]); np.dot(x, np.float32(2))", [M])
+rows("np.ones((4, 2), x.dtype) @ x; np.dot(a=x, b=[1, 2, 3]); np.dot(x, 2.0)", [M])
 rows("np.dot(x, y); np.inner(x, y); np.outer(x, y); np.kron(x, y)", [S, M])
 rows("np.inner(x, y); np.outer(x, y); np.kron(x, y); np.vecdot(x, y)", [M, (3,)], [T, (3, 4)])
 rows("np.vdot(x, y); np.add.outer(x, y), np.subtract.outer(x, y), np.multiply.outer(x, y)", [M, M])
@@ -374,7 +374,7 @@ rows(
 )
 rows("np.interp(x, y, z, period=2); np.interp([0.1, 0.2], [-1, 0, 1], y[:3])", [M, V, V])
 rows("np.polyval(x, y)", [V, M], [(0,), S], [M, (3,)])
-rows("np.polyval([1.0, 2, 3], x)", [M])
+rows("np.polyval([1.0, 2, 3], x); np.polyval(x, 0.5); special.xlogy(x, 2.0)", [M])
 for mode in ("full", "same", "valid"):
     lengths = [[(6,), (3,)], [V, (2,)], [(2,), V], [(4,), (4,)], [(3,), (6,)], [(4,), (6,)]]
     calls("np.convolve np.correlate", f"x, y, '{mode}'", *lengths)

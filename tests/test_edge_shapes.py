@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from oracles import assert_close
-from scipy.special import xlogy
 
 import tinygraph as tg
 
@@ -37,9 +36,7 @@ def test_a_gradient_is_not_truncated_by_an_integer_tensor_that_receives_it():
 
 def test_float32_stays_float32_among_python_numbers():
     t = tg.parameter(np.ones(2, np.float32))
-    out = np.sum(
-        tg.array([2.5 * xlogy(t[0], 2) ** 2 / 3, 1.0]) + np.where(t > 0, t, 0.5).clip(0, 9.0)
-    )
+    out = np.sum(tg.array([2.5 * t[0] ** 2 / 3, 1.0]) + np.where(t > 0, t, 0.5).clip(0, 9.0))
     out.backward()
     assert out.dtype == t.grad.dtype == np.float32
 

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..core.data import Array
 from ..core.dispatch import implements
 from ..core.messages import describe
-from .joining import number_or_operand, operand
+from .joining import operand
 from .shapes import cast, reshape, transpose
 
 
@@ -45,8 +45,8 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 
 @implements(np.dot)
 def _dot(a: Any, b: Any) -> Array:
-    a, b = [number_or_operand(x) for x in (a, b)]
-    if not getattr(a, "ndim", 0) or not getattr(b, "ndim", 0):
+    a, b = operand(a), operand(b)
+    if not a.ndim or not b.ndim:
         return a * b
     return a @ b if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 

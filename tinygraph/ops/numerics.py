@@ -14,7 +14,7 @@ from ..core.messages import describe
 from ..core.primitive import primitive
 from .activations import as_float
 from .indexing import along
-from .joining import array, is_number, number_or_operand, operand
+from .joining import array, number_or_operand, operand
 from .shapes import cast
 
 FIRST, REST = slice(-1), slice(1, None)  # all but the last entry, and all but the first
@@ -133,8 +133,8 @@ def _interp(
 @implements(np.polyval)
 def _polyval(p: Any, x: Any) -> Array:
     p = operand(p.coeffs if isinstance(p, np.poly1d) else p)
-    x = number_or_operand(x)
-    out = np.zeros(np.shape(x), p.dtype if is_number(x) else np.result_type(p.dtype, x.dtype))
+    x = operand(x)
+    out = np.zeros(x.shape, x.dtype)
     for coefficient in p:  # Horner's rule
         out = out * x + coefficient
     return out

@@ -76,6 +76,7 @@ def _pad_axis(x: Array, axis: int, widths: tuple[int, int], mode: Any, option: A
             ramp = np.arange(width)[:: -1 if side else 1] / max(width, 1)
             ramp = ramp.reshape((width,) + (1,) * (x.ndim - axis - 1))
             fill = fill + ramp * (along(inward, axis, slice(1)) - fill)
+            fill = fill if x.dtype.kind == "f" else np.floor(fill)
         return np.broadcast_to(cast(fill, x.dtype), (*x.shape[:axis], width, *x.shape[axis + 1 :]))
 
     return np.concatenate([margin(0), x, margin(1)], axis)

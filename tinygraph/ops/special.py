@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,8 @@ from .losses import weighted_log
 
 def _lead(x: Array, y: Array, out: Array) -> Array:
     """x - y, which is 0 where both are the same infinity."""
-    if not isinstance(out, np.ndarray) or not np.isfinite(out).all():
+    finite = any(type(n) in (int, float) and math.isfinite(n) for n in (x, y))
+    if not (finite or (isinstance(out, np.ndarray) and np.isfinite(out).all())):
         same = (x == y) & np.isinf(out)
         x, y = np.where(same, 0, x), np.where(same, 0, y)
     return x - y
@@ -84,8 +84,4 @@ psi: Op = _scipy("psi", lambda g, out, x: g * polygamma(x, order=1))
 polygamma.defvjp(lambda g, out, x, order: g * polygamma(x, order=order + 1))
 implements("expit")(sigmoid)
 implements("log_expit")(lambda x: -softplus(-x))
-
-
-@implements("xlogy")
-def _xlogy(x: Any, y: Any) -> Array:
-    return weighted_log(x, as_float(x).dtype.type(y) if type(y) in (int, float) else y)
+implements("xlogy")(lambda x, y: weighted_log(as_float(x), as_float(y)))

@@ -101,7 +101,7 @@ class Tape:
         if isinstance(out, Tensor) and out.requires_grad:
             live = is_live(seed)
             record = live or (self.is_open(out) if record is None else record)
-            seed = seed if live else getattr(seed, "_value", seed)[()]
+            seed = seed if live else (seed._value if isinstance(seed, Tensor) else seed)[()]
             if seed.dtype != out.dtype:
                 seed = seed.astype(out.dtype)
             if order := self._order(out).own:
