@@ -19,7 +19,6 @@ ANY_LAYER = [
     ("sign", "db{l}", "{all}", "-({all})"),
     ("shape", "db{l}", ", keepdims=True", ""),
     ("shape", "dW{l}", "{all}", "({all}).T"),
-    ("shape", "db{l}", "{all}", "dZ{l} / m"),
     ("axis", "db{l}", "axis=1", "axis=0"),
     ("axis", "db{l}", ", axis=1, keepdims=True", ""),
     ("operand", "dW{l}", "A{k}.T", "Z{k}.T"),
@@ -35,6 +34,7 @@ OUTPUT = [
     ("derivative", "dZ{l}", "A{l} - Y", "(A{l} - Y) * A{l} * (1 - A{l})"),
 ]
 HIDDEN = [
+    ("shape", "db{l}", "np.sum(dZ{l}, axis=1, keepdims=True)", "dZ{l}"),
     ("transpose", "dZ{l}", "W{n}.T", "W{n}"),
     ("derivative", "dZ{l}", "{all}", "W{n}.T @ dZ{n}"),
     ("derivative", "dZ{l}", "(1 - A{l}**2)", "A{l} * (1 - A{l})"),
@@ -143,7 +143,7 @@ def test_two_independent_mistakes_are_both_found():
 def test_two_mistakes_that_meet_in_one_gradient():
     report = two_layers(False, dZ1="(W2.T @ dZ2) * (1 - Z1**2)", dW1="dZ1 @ A0.T")
     assert statuses(report) == {"dW2": "ok", "db2": "ok", "dW1": "operand", "db1": "inherited"}
-    assert "m times too large" in report.advice or "* m" in report.advice
+    assert "yours equals  dW1 = dZ1 @ X.T\n" in report.advice
 
 
 def test_a_mistake_after_an_unknown_one_is_still_explained():

@@ -28,6 +28,9 @@ def explain_row(row: Row, answer: Answer, diagnosis: Diagnosis) -> None:
     first = verdict.own[0].edit
     row.cause = first.cause if first else "shape" if misshapen else "unknown"
     row.note = _symptom(row, answer, diagnosis)
+    if not first and not misshapen and (like := _earlier_unknown(answer, diagnosis)):
+        row.note = f"is wrong too, perhaps by the same mistake as {like.key}"
+        return
     for mistake in verdict.own:
         row.details += _evidence(mistake, diagnosis) if mistake.edit else _worst_entry(row)
     if not first and answer.step in diagnosis.lines.right:
@@ -36,13 +39,37 @@ def explain_row(row: Row, answer: Answer, diagnosis: Diagnosis) -> None:
         row.details.append("the loss has no gradient by it: the right answer is zero")
 
 
+def _earlier_unknown(answer: Answer, diagnosis: Diagnosis) -> Answer | None:
+    """An unexplained answer that rests on a line that this one needs too, and nobody handed in."""
+
+    def unseen(other: Answer) -> set[Step]:
+        lines = diagnosis.lines
+        stop = diagnosis.handed_in | diagnosis.settled
+        return (
+            set(lines.upstream(other.step, [lines.right], stop))
+            if other.step in lines.right
+            else set()
+        )
+
+    for other, verdict in diagnosis.verdicts.items():
+        if other is answer:
+            break
+        if verdict.own and not verdict.own[0].edit and unseen(other) & unseen(answer):
+            return other
+    return None
+
+
 def _symptom(row: Row, answer: Answer, diagnosis: Diagnosis) -> str:
     """What is wrong with the numbers; it follows the row's key in a sentence."""
     if answer.value.shape != answer.true.shape:
         return f"has shape {answer.value.shape}, but must have {answer.true.shape}"
     if np.isnan(answer.value).any():
         return "holds NaN"
+    if not answer.size:
+        return "is all zeros"
     ratio = _ratio(answer.value, row.automatic)
+    if row.cause == "unknown" and answer.value.size == 1:
+        ratio = None
     m = diagnosis.lines.derivation.m
     if ratio is None or row.cause not in ("scale", "sign", "unknown"):
         return f"is wrong: {CAUSES[row.cause or 'unknown']}"
@@ -68,7 +95,7 @@ def _ratio(got: np.ndarray, right: np.ndarray) -> float | None:
 
 
 def _evidence(mistake: Mistake, diagnosis: Diagnosis) -> list[str]:
-    assert mistake.edit and mistake.written
+    assert mistake.edit
     edit, step, text = mistake.edit, mistake.step, diagnosis.lines.derivation.text
     old, new = edit.parts or (edit.old, edit.new())
     lines = []
@@ -79,7 +106,7 @@ def _evidence(mistake: Mistake, diagnosis: Diagnosis) -> list[str]:
         lines.append(edit.what.format(old=text(old), new=text(new)))
     return [
         *lines,
-        f"yours equals  {_line(step, mistake.written, diagnosis)}",
+        f"yours equals  {_line(step, mistake.changes[step], diagnosis)}",
         f"it should be  {_line(step, right, diagnosis)}",
     ]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from ..core.mode import gradients_flow
 from ..core.tensor import Tensor
 from ..formulas.steps import Step
 from .report import largest
-from .rounding import coarsest, precision, rounding_noise
+from .rounding import precision, rounding_noise
 
-MARGIN = 16  # a difference is an error once it is this many times the typical rounding error
+MARGIN = 8  # a difference is an error once it is this many times the typical rounding error
 
 
 @dataclass(eq=False)
@@ -32,10 +32,9 @@ class Answer:
     scales: tuple[float, ...]  # the multiples of it that are right: 1, and for dZ or dA also m
     printed_scale: float  # the one of them that the derivation's line has
     noise: Noise
-    dtype: np.dtype = field(init=False)  # at whose rounding level it is judged
+    dtype: np.dtype  # at whose rounding level it is judged
 
     def __post_init__(self) -> None:
-        self.dtype = coarsest(self.given.dtype, self.true.dtype, self.noise.graph_dtype)
         self.value = self.given.astype(np.float64)
         self.size = largest(self.value)
 
@@ -46,7 +45,7 @@ class Answer:
     @functools.cached_property
     def tolerance(self) -> np.ndarray:
         """For each entry of the true gradient, the difference that rounding can explain."""
-        floor = self.eps * largest(self.true) + float(precision(self.dtype).smallest_normal)
+        floor = 2 * self.eps * largest(self.true) + float(precision(self.dtype).smallest_normal)
         return MARGIN * (self.noise.of(self.step, self.dtype) + floor)
 
     @functools.cached_property
@@ -58,6 +57,7 @@ class Answer:
         ratio = self.size / largest(self.true)
         return min(self.scales, key=lambda scale: abs(np.log(ratio / scale)))
 
+    @functools.cached_property
     def is_right(self) -> bool:
         if self.value.shape != self.true.shape:
             return False
@@ -72,23 +72,18 @@ class Answer:
         return False
 
     @functools.cached_property
-    def _distance(self) -> float:
-        """From the right gradient."""
-        if self.value.shape != self.true.shape:
-            return np.inf
-        right = self.true.astype(np.float64) * self.nearest_scale
-        return largest(_difference(self.value, right)) or np.inf
-
-    @functools.cached_property
     def _slack(self) -> float:
-        """How near another formula's result must be: within rounding, and far nearer than the truth."""
+        """How near another formula must come: within rounding, and far nearer than the truth."""
         noise = np.median(self.tolerance) if self.true.size else 0
         growth = max(self.nearest_scale, self.size / (largest(self.true) or np.inf))
-        rounding = 4 * float(noise) * growth + MARGIN * self.eps * self.size
-        return min(rounding, 0.1 * self._distance, 0.01 * self.size)
+        rounding = 4 * float(noise) * growth + 2 * MARGIN * self.eps * self.size
+        if self.is_right or self.value.shape != self.true.shape:
+            return rounding
+        distance = largest(_difference(self.value / self.nearest_scale, self.true)) or np.inf
+        return min(rounding, 0.1 * distance * self.nearest_scale, 0.05 * self.size)
 
     def is_given_by(self, printed: Any, reshaped: bool = False) -> bool:
-        """Whether a line with this value reproduces the answer; if `reshaped`, but for axes of 1."""
+        """Whether a line with this value gives the answer; if `reshaped`, but for axes of 1."""
         if printed is None:
             return False
         if printed.shape != self.value.shape:
@@ -111,8 +106,8 @@ def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 class Noise:
     """The rounding noise in the gradients of some steps, worked out when it is first needed."""
 
-    def __init__(self, J: Tensor, steps: Sequence[Step], graph_dtype: np.dtype) -> None:
-        self.J, self.steps, self.graph_dtype = J, steps, graph_dtype
+    def __init__(self, J: Tensor, steps: Sequence[Step]) -> None:
+        self.J, self.steps = J, steps
         self._found: dict[np.dtype, Mapping[Step, np.ndarray]] = {}
 
     def of(self, step: Step, dtype: np.dtype) -> np.ndarray:
@@ -132,7 +127,10 @@ class Noise:
             warnings.catch_warnings(action="ignore", category=NumericalWarning),
         ):
             leaves = [t for t in tensors if not t.operands]
-            grads = gradients(between(self.J, tensors), seed, leaves, record=True)
+            try:
+                grads = gradients(between(self.J, tensors), seed, leaves, record=True)
+            except TypeError:  # a custom op's rule runs on arrays only, which leaves just the floor
+                return {}
             terms = {t: [g] for t, g in grads.items() if g is not None}
             for t, term in skipped_terms(grads, record=True):
                 terms.setdefault(t, []).append(term())

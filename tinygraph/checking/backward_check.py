@@ -27,7 +27,6 @@ Backward = Callable[..., Any]
 
 POINTS = 3
 DRAWS = 30  # of weights, in search of a point that is fit to test at
-SINGLE_PRECISION = 2e-5  # an unexplained error this small is float32 rounding inside the function
 MISFIT = re.compile("shape|dimension|broadcast|aligned")  # in NumPy's errors
 
 
@@ -105,12 +104,17 @@ def _judge(result: Mapping[Any, Any], point: Point) -> Report:
             )
 
     report = compare(point.J, usable) if usable else Report([], loss=point.J)
-    if all(row.error < SINGLE_PRECISION and row.cause == "unknown" for row in report.mistakes):
-        for row in report.rows:
-            if row.status != "ok" and row.error < SINGLE_PRECISION:
-                row.status, row.cause, row.note, row.details = "ok", None, "to float32 rounding", []
+    if unexplained := _unexplained(report):
+        # The function may work in float32 inside, and yet return float64.
+        with np.errstate(over="ignore"):
+            coarse = compare(point.J, {key: g.astype(np.float32) for key, g in usable.items()})
+        report = coarse if _unexplained(coarse) < unexplained else report
     report.rows += unusable
     return report
+
+
+def _unexplained(report: Report) -> int:
+    return sum(row.cause == "unknown" for row in report.rows)
 
 
 def _crashed(net: Network, backward: Backward, error: BaseException, point: Point) -> Report:
@@ -124,7 +128,7 @@ def _crashed(net: Network, backward: Backward, error: BaseException, point: Poin
                 break
             report.crash = crash
             report.notes.append(
-                f"It runs with layers {layers} and m = {layers[0]}: that is shown here."
+                f"The table is for layers {layers} and m = {layers[0]}, where it runs."
             )
             return report
 

@@ -31,7 +31,7 @@ def compare(J: Tensor, manual: Mapping[str, Any]) -> Report:
     _check_arguments(J, manual)
     derivation = Derivation(J, data=True)
     answers = _answers(J, derivation, manual)
-    right = {answer for answer in answers if answer.is_right()}
+    right = {answer for answer in answers if answer.is_right}
     rows = [_row(answer) for answer in answers]
     notes = []
     if len(right) < len(answers):
@@ -39,7 +39,7 @@ def compare(J: Tensor, manual: Mapping[str, Any]) -> Report:
         for answer, row in zip(answers, rows):
             if answer not in right:
                 explain_row(row, answer, diagnosis)
-        if diagnosis.gave_up:
+        if diagnosis.lines.exhausted and any(row.cause == "unknown" for row in rows):
             notes.append("The search for causes was cut short: try smaller arrays or fewer layers.")
     return Report(rows, notes, J)
 
@@ -63,8 +63,8 @@ def _check_arguments(J: Any, manual: Any) -> None:
 def _answers(J: Tensor, derivation: Derivation, manual: Mapping[str, Any]) -> list[Answer]:
     """In backward order."""
     steps = {key: _step_for(key, derivation.steps) for key in manual}
-    computed = [t.dtype for t in history([J]) if t.op is not None]
-    noise = Noise(J, list(dict.fromkeys(steps.values())), coarsest(J.dtype, *computed))
+    noise = Noise(J, list(dict.fromkeys(steps.values())))
+    dtype = coarsest(J.dtype, *[t.dtype for t in history([J]) if t.op is not None])
     position = {step: i for i, step in enumerate(derivation.lines)}
     m = derivation.m or 1
     answers = []
@@ -77,7 +77,11 @@ def _answers(J: Tensor, derivation: Derivation, manual: Mapping[str, Any]) -> li
         true = np.zeros(np.shape(step.value)) if step.grad is None else np.array(step.grad)
         scales = (1,) if step.is_parameter or m == 1 else (m, 1)
         given = as_numbers(key, manual[key])
-        answers.append(Answer(key, step, given, true, scales, m if step.scaled else 1, noise))
+        own_dtype = coarsest(dtype, given.dtype, true.dtype)
+        if not step.is_parameter:
+            dtype = own_dtype  # the lines after this one are computed from it
+        printed = m if step.scaled else 1
+        answers.append(Answer(key, step, given, true, scales, printed, noise, own_dtype))
     return answers
 
 

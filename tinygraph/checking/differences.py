@@ -1,8 +1,8 @@
 """One directional derivative by finite differences, with a step that is found, not assumed.
 
 A large step is spoiled by curvature, and a small one by rounding. Where the two balance depends on
-the function: `log(x)` at 1e-6 needs a step of 1e-10, and `sin(x)` at 1e6 one of 1e-3. So a ladder of
-steps is tried, and the estimate that agrees best with its neighbours is kept.
+the function: `log(x)` at 1e-6 needs a step of 1e-10, and `sin(x)` at 1e6 one of 1e-3. So a ladder
+of steps is tried, and the estimate that agrees best with its neighbours is kept.
 """
 
 from __future__ import annotations

@@ -49,6 +49,17 @@ def factors(node: Node) -> list[Node]:
     return found + stack[::-1]
 
 
+def terms(node: Node) -> list[Node]:
+    """a, b and c, for a + b - c or (a + b - c) / m."""
+    found, parts = [], [node.args[0] if is_op(node, "divide") else node]
+    for part in parts:
+        if is_op(part, "add", "subtract"):
+            parts += [arg for arg in part.args if arg not in parts]
+        else:
+            found.append(part)
+    return found
+
+
 def product(parts: Sequence[Node]) -> Node:
     return functools.reduce(functools.partial(call, "multiply"), parts)
 
@@ -84,7 +95,11 @@ def usual_factors(m: Node | None, count: int | None, sizes: Sequence[int]) -> li
     """-1, 2, the number of examples `m` with its value `count`, and the other dimensions."""
 
     def by(op: str, n: Any) -> Callable[[Node], Node]:
-        return lambda node: call(op, node, n)
+        def apply(node: Node) -> Node:
+            cancels = op == "multiply" and is_op(node, "divide") and node.args[1] is n
+            return node.args[0] if cancels else call(op, node, n)
+
+        return apply
 
     found = [Factor(-1, "has its sign flipped", _negated)]
     named = [(count, "m", m or count)] if count else []
@@ -99,11 +114,13 @@ def usual_factors(m: Node | None, count: int | None, sizes: Sequence[int]) -> li
 
 
 def scale_edits(root: Node, usual: Sequence[Factor], sizes: Sequence[int]) -> Iterator[Edit]:
-    """The whole line, or one of its terms, with a factor too many or too few."""
-    nodes = in_order([root])
-    terms = [arg for node in nodes if is_op(node, "add", "subtract") for arg in node.args]
-    for part in dict.fromkeys([root, *[term for term in terms if not term.is_constant]]):
-        yield from (factor.edit(part) for factor in usual if factor.value > 0)
+    """A part of the line with a factor too many or too few."""
+    nodes, outer = in_order([root]), set(terms(root))
+    parts = [arg for node in nodes if is_op(node, "add", "subtract") for arg in node.args]
+    for part in dict.fromkeys(part for part in parts if not part.is_constant):
+        for factor in usual:
+            if factor.value in (2, 0.5) or (factor.value > 0 and part in outer):
+                yield factor.edit(part)
     for node in nodes:
         if is_op(node, "multiply"):
             for number, rest in node.args, node.args[::-1]:
@@ -117,7 +134,6 @@ def scale_edits(root: Node, usual: Sequence[Factor], sizes: Sequence[int]) -> It
 
 
 def sign_edits(root: Node) -> Iterator[Edit]:
-    yield Edit("sign", "the sign of {old} is flipped", root, lambda: _negated(root))
     for node in in_order([root]):
         if is_op(node, "add", "subtract"):
             a, b = node.args
@@ -135,7 +151,12 @@ def _negated(node: Node) -> Node:
 
 
 def missing_term_edits(root: Node) -> Iterator[Edit]:
-    for node in in_order([root]):
+    nodes = in_order([root])[::-1]
+    inner = {arg for node in nodes if is_op(node, "add") for arg in node.args}
+    for node in nodes:
+        if is_op(node, "add") and node not in inner and len(paths := terms(node)) > 2:
+            for path in paths[:2] + paths[-2:]:  # such as one step alone of a recurrence
+                yield Edit("missing-term", "only one term of {old} is kept", node, kept(path))
         if is_op(node, "add", "subtract"):
             a, b = node.args
             rest = kept(b) if is_op(node, "add") else later("negative", b)

@@ -19,6 +19,7 @@ Formulas = dict[Step, Node]  # the right-hand side of each gradient's line
 Values = dict[str, Any]  # by symbol; None for a line that could not be computed
 
 CALL_COST = 2000  # calling NumPy takes about as long as working through this many entries
+WORK = 1e9  # entries worked through before the search for causes gives up: a few seconds
 
 
 class Lines:
@@ -36,9 +37,15 @@ class Lines:
             for node in in_order([formula]):
                 if node.args:
                     self.users.setdefault(node, []).append(step)
+        self._known: tuple[Values, dict[Node, Any]] = {}, {}
         self.work = 0  # spent on evaluating, in entries
         self._largest = max(np.size(value) for value in derivation.values.values())
         self._symbols: dict[Node, set[str]] = {}
+        self._nodes = functools.lru_cache(5000)(lambda formula: in_order([formula]))
+
+    @property
+    def exhausted(self) -> bool:
+        return self.work > WORK
 
     def share(self, root: Any) -> Node:
         """Make equal parts of all lines one node, so that one edit can reach them all."""
@@ -94,17 +101,23 @@ class Lines:
     @np.errstate(all="ignore")
     def evaluate(self, formula: Node, values: Values, new: Mapping[str, Any] = {}) -> Any:
         """The formula's value, or None if its shapes do not fit."""
+        if values is not self._known[0]:
+            self._known = values, {}
+        known = {} if new else self._known[1]  # parts that an edit leaves alone are computed once
         done: dict[Node, Any] = {}
-        for node in in_order([formula]):
+        for node in self._nodes(formula):
             if isinstance(node, Symbol):
                 value = new[node.name] if node.name in new else values.get(node.name)
             elif node.op is None:
                 value = node.value
-            else:
+            elif (value := known.get(node)) is None:
                 value = self._apply(node, [done[arg] for arg in node.args])
+                if node in self.users:
+                    known[node] = value
             if value is None:
                 return None
             done[node] = value
+        self.work += len(done) * CALL_COST // 2
         return np.asarray(done[formula])
 
     def _apply(self, node: Any, args: list[Any]) -> Any:

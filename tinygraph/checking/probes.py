@@ -183,7 +183,7 @@ class Point:
                 change = self.weights @ np.where(values == self.centre, 0, values - self.centre)
             except (ValueError, ArithmeticError):  # outside the function's domain
                 return np.nan
-            # The step that was taken is `moved - x`, which rounding makes differ from the one asked.
+            # Rounding makes the step that was taken, `moved - x`, differ from the one asked for.
             return float(change - np.vdot(self.gradients[i], moved - x - h * direction)) / h
 
         def slopes(h: float) -> tuple[float, float]:

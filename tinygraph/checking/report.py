@@ -80,7 +80,7 @@ class Report:
         """Each mistake with its evidence and the right formula; empty if there is none."""
         lines = [self.crash] if self.crash else []
         for row in self.mistakes:
-            lines += [f"{row.key} {row.note}", *[f"    {line}" for line in row.details]]
+            lines += map(printable, [f"{row.key} {row.note}", *[f"    {x}" for x in row.details]])
         return "\n".join(lines)
 
     @property
@@ -89,7 +89,7 @@ class Report:
         lines = [self.crash] if self.crash else []
         for row in self.mistakes:
             what = row.note if row.manual is None else f"is wrong: {CAUSES[row.cause or 'unknown']}"
-            lines.append(f"{row.key} {what}")
+            lines.append(printable(f"{row.key} {what}"))
         return "\n".join(lines)
 
     def raise_if_wrong(self) -> None:

@@ -69,12 +69,15 @@ def find_activations(lines: Lines) -> list[Activation]:
             arrays = {source.get(arg, arg) for arg in node.args if not arg.is_constant}
             if node.op and node.op.elementwise and len(arrays) == 1:
                 source[node] = arrays.pop()
+        if forward and forward not in source and is_op(forward, "softmax"):
+            unknown = np.full(forward.shape, np.nan)  # it has no one slope, but is given some
+            found.append(Activation(forward.args[0], step.symbol, forward, unknown))
         inner = {arg for node in source for arg in node.args}
         for node, whole in source.items():
             arrays = {arg for arg in node.args if not arg.is_constant}
             starts = [whole] if node not in inner else []
             starts += list(arrays) if len(arrays) == 1 and not is_op(node, *LINEAR) else []
-            for z in dict.fromkeys(starts):
+            for z in () if lines.exhausted else dict.fromkeys(starts):
                 slope = _slope(node, z, lines.evaluate(z, lines.derivation.values))
                 if slope is not None:
                     a = step.symbol if node is forward else node

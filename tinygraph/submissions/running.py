@@ -103,7 +103,10 @@ def _child(path: Path, task: Task, folder: Path) -> None:
         faulthandler.dump_traceback_later(task.seconds, file=stack, exit=True)
         full_path = path.absolute()
         with _set_apart(full_path, folder):
-            result = check_file(full_path, task)
+            try:
+                result = check_file(full_path, task)
+            except BaseException as error:  # whatever the file does, it gets a result
+                result = Result(str(path), "crash", message=describe_crash(error))
         result.file = str(path)
         (folder / "result.json").write_text(json.dumps(asdict(result)), encoding="utf-8")
         os._exit(0)  # without waiting for threads that the file has started
