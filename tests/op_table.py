@@ -308,6 +308,7 @@ for mode in [
     "linear_ramp",
 ]:
     rows(f"np.pad(x, ((1, 0), (2, 5)), '{mode}')", [M])
+rows("np.pad(x, (7, 4), 'symmetric', reflect_type='odd')", [M], [(1,)])
 rows("np.pad(x, 4, 'reflect', reflect_type='odd'); np.pad(x, 2, 'mean', stat_length=(1, 2))", [M])
 rows("np.pad(x, 2, 'linear_ramp', end_values=(1, -1))", [M])
 

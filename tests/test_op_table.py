@@ -61,6 +61,7 @@ def compiled_cases():
                     )
 
 
+@pytest.mark.filterwarnings("error:tg.jit runs this function uncompiled")
 @pytest.mark.parametrize(("case", "backend", "dtype"), list(compiled_cases()))
 def test_compiled_as_eager(case, backend, dtype):
     if backend == "native":

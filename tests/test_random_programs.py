@@ -76,6 +76,7 @@ def test_printed_as_eager(seed):
         assert_close(printed, tg.grad(f, ALL)(*args), 1e-9)
 
 
+@pytest.mark.filterwarnings("error:tg.jit runs this function uncompiled")
 @pytest.mark.parametrize(
     ("backend", "seed"),
     [(b, seed) for b, n in (("numpy", 100), ("native", 25)) for seed in range(PROGRAMS or n)],

@@ -53,6 +53,12 @@ def cofactors(a: Array) -> Array:
 
 
 def _cofactors_rule(g: Array, out: Array, a: Array) -> Array:
+    size = lambda x: np.max(np.abs(x), axis=(-2, -1), initial=0)
+    determinant = det(a)
+    if np.all(np.abs(determinant) > np.finfo(a.dtype).eps ** (1 / 3) * size(a) * size(out)):
+        inverse = out / _each(determinant)  # transposed
+        return np.sum(g * inverse, axis=(-2, -1), keepdims=True) * out - out @ g.mT @ inverse
+    # Near a singular matrix those two terms cancel. This is exact, at n times the cost.
     # The cofactors of one row are linear in each other row: replace those by g's, one at a time.
     row = np.eye(a.shape[-1], dtype=bool)[:, :, None]
     replaced = np.where(row, g[..., None, :, :], a[..., None, :, :])

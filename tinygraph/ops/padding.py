@@ -57,10 +57,8 @@ def _pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) -
 
 def _pad_axis(x: Array, axis: int, widths: tuple[int, int], mode: Any, option: Any) -> Array:
     n = x.shape[axis]
-    if isinstance(option, str) and option == "odd":
-        # Each new entry is a fixed combination of the old ones: padding the identity shows which.
-        weights = np.pad(np.eye(n, dtype=x.dtype), (widths, (0, 0)), mode, reflect_type="odd")
-        return np.moveaxis(np.tensordot(weights, x, (1, axis)), 0, axis)
+    if isinstance(option, str) and option == "odd" and n > 1:
+        return _reflect_oddly(x, axis, widths, skip=int(mode == "reflect"))
     if mode in ("edge", "wrap", "reflect", "symmetric"):
         return along(x, axis, np.pad(np.arange(n), widths, mode))
 
@@ -80,3 +78,14 @@ def _pad_axis(x: Array, axis: int, widths: tuple[int, int], mode: Any, option: A
         return np.broadcast_to(cast(fill, x.dtype), (*x.shape[:axis], width, *x.shape[axis + 1 :]))
 
     return np.concatenate([margin(0), x, margin(1)], axis)
+
+
+def _reflect_oddly(x: Array, axis: int, widths: tuple[int, int], skip: int) -> Array:
+    """Mirror the entries in the end point, again and again if the margin is the wider."""
+    reach = x.shape[axis] - skip
+    for width in widths:
+        for done in range(0, width, reach):
+            mirrored = np.flip(along(x, axis, slice(skip, skip + min(reach, width - done))), axis)
+            x = np.concatenate([2 * along(x, axis, slice(1)) - mirrored, x], axis)
+        x = np.flip(x, axis)  # the other end's turn; the second flip undoes the first
+    return x
