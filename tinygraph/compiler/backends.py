@@ -26,7 +26,8 @@ REUSE_FROM = 4096  # entries; from this size on, a dead array is overwritten and
 class Piece(Protocol):
     """A part of a program in machine code."""
 
-    program: Program
+    inputs: list[Node]
+    outputs: list[Node]
 
     def write_call(self, source: Source, inputs: list[str], outputs: list[str]) -> None: ...
 
@@ -56,16 +57,16 @@ class Body:
     ) -> None:
         self.source, self.names, self.readable = source, dict(names), readable
         lowered, parts = _split(program, backend, column_major)
-        self._lowered = dict(zip(program.outputs, lowered.outputs))
+        self.lowered = dict(zip(program.outputs, lowered.outputs))
         self._unshared: set[Node] = set()  # arrays that no other variable can see
 
         pieces = [part for part in parts if not isinstance(part, Node)]
         self.backend = "numpy" if not pieces else "native" if pieces == parts else "mixed"
         self.whole: Piece | None = pieces[0] if len(parts) == len(pieces) == 1 else None
-        if self.whole:
-            self.whole.outputs_for = self._lowered  # type: ignore[attr-defined]
+        if any(not check.op for check in lowered.checks):  # that one is made in Python
+            self.whole = None
 
-        reads = [part.args if isinstance(part, Node) else part.program.inputs for part in parts]
+        reads = [part.args if isinstance(part, Node) else part.inputs for part in parts]
         self._uses = Counter([*lowered.outputs, *[node for nodes in reads for node in nodes]])
         pending = set(lowered.checks)
         for check in pending.intersection(program.inputs).union(
@@ -80,11 +81,11 @@ class Body:
                     source.miss_if(f"not {self.names[part]}")
             else:
                 inputs = [self._text(node).code for node in read]
-                outputs = [source.fresh("t") for _ in part.program.outputs]
+                outputs = [source.fresh("t") for _ in part.outputs]
                 part.write_call(source, inputs, outputs)
-                self.names.update(zip(part.program.outputs, outputs))
-                self._unshared.update(part.program.outputs)
-                for node in part.program.outputs:
+                self.names.update(zip(part.outputs, outputs))
+                self._unshared.update(part.outputs)
+                for node in part.outputs:
                     if node.weak:
                         self._unshared.discard(node)
                         source.add(f"{self.names[node]} = {self.names[node]}.item()")
@@ -140,7 +141,7 @@ class Body:
 
     def own_array(self, output: Node) -> str:
         """A variable that holds an output in an array of its own, which the caller may keep."""
-        node = self._lowered[output]
+        node = self.lowered[output]
         if node in self._unshared:
             self._unshared.remove(node)
             return self.names[node]

@@ -36,7 +36,7 @@ class Replay:
                     names[node] = source.fresh("x")
                     source.add(f"{names[node]} = {source.supply(tensor)}.{attribute}")
         body = Body(source, names, recording.program, backend, recording.column_major)
-        self.backend, self._kernel = body.backend, body.whole
+        self.backend, self._kernel, self._lowered = body.backend, body.whole, body.lowered
         _write_effects(source, recording, body)
         self.run: Callable[[Any, Any], Any] = source.function("replay(args, kwargs)")
         if body.backend != "native":
@@ -60,13 +60,14 @@ class Replay:
         )
         if not (self._kernel and settles and self.applies(args, kwargs)):
             return None
-        return Loop(r, self._kernel, self.signature.variables((args, kwargs)))
+        return Loop(r, self._kernel, self._lowered, self.signature.variables((args, kwargs)))
 
 
 class Loop:
     """Steps that run back to back in machine code, on private copies of the tensors' state."""
 
-    def __init__(self, recording: Recording, kernel: Piece, arguments: list[Any]) -> None:
+    def __init__(self, recording: Recording, kernel: Piece, lowered: Any, arguments: Any) -> None:
+        self.lowered: dict[Any, Node] = lowered  # the kernel's node for each of the recording's
         self.recording, self.kernel, self.arguments = recording, kernel, arguments
 
     def run(self, stacks: list[np.ndarray], start: int, stop: int) -> int:
@@ -83,12 +84,12 @@ class Loop:
         }
         inputs.update({r.values_in.get(tensor): array for tensor, array in values.items()})
         inputs.update({r.grads_in.get(tensor): array for tensor, array in grads.items()})
-        carried = [(r.values_out[tensor], array) for tensor, array in values.items()]
-        carried += [(r.grads_out[tensor], array) for tensor, array in grads.items()]
+        carried = [(self.lowered[r.values_out[tensor]], array) for tensor, array in values.items()]
+        carried += [(self.lowered[r.grads_out[tensor]], array) for tensor, array in grads.items()]
         stacked = []
         for leaf, stack in zip(leaves(r.result), stacks):
             if isinstance(leaf, Node):
-                stacked.append((leaf, stack[start:stop]))
+                stacked.append((self.lowered[leaf], stack[start:stop]))
             else:
                 stack[start:stop] = leaf
 

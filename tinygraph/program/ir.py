@@ -44,9 +44,10 @@ def constant(value: Any) -> Node:
     return Node(None, (), np.shape(value), np.result_type(value), value=value, weak=weak)
 
 
-def in_order(results: Iterable[Node]) -> list[Node]:
-    """All that `results` need, each node after its arguments."""
-    done: dict[Node, None] = {}
+def in_order(results: Iterable[Node], given: Iterable[Node] = ()) -> list[Node]:
+    """All that `results` need besides what is `given`, each node after its arguments."""
+    done = dict.fromkeys(given)
+    skip = len(done)
     stack = [(node, False) for node in reversed(list(results))]
     while stack:
         node, ready = stack.pop()
@@ -55,7 +56,7 @@ def in_order(results: Iterable[Node]) -> list[Node]:
         elif node not in done:
             stack.append((node, True))
             stack.extend((arg, False) for arg in reversed(node.args))
-    return list(done)
+    return list(done)[skip:]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,50 @@
+"""Gathers the steps of one stage into groups, each of which becomes one loop."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from ...program.ir import Node
+from ...program.simplify import kind
+from .instructions import ELEMENTWISE, REDUCTIONS
+from .tiling import loop_shape, root_of
+
+
+def is_pointwise(node: Node) -> bool:
+    return kind(node) in ELEMENTWISE or kind(node) == "gather"
+
+
+def _fuses(node: Node, i: int) -> bool:
+    """Whether operand i can reach `node` in a register."""
+    arg = node.args[i]
+    takes = is_pointwise(node) or kind(node) in REDUCTIONS
+    in_memory = (kind(node), i) == ("gather", 0)
+    return takes and is_pointwise(arg) and arg.shape == loop_shape(node) and not in_memory
+
+
+def fuse(steps: list[Node], axis: dict[Node, int]) -> list[list[Node]]:
+    """Groups in an order in which they can run. `steps` is in such an order, and has no views."""
+    inside = set(steps)
+    sources = {
+        node: [(root_of(a), not _fuses(node, i)) for i, a in enumerate(node.args) if root_of(a) in inside]
+        for node in steps
+    }  # fmt: skip
+
+    # A pointwise step runs as late as it can, so that `1 - A**2` is computed where it is used and
+    # never stored. Any other runs as early as it can, so that its operands' memory is free again.
+    level: dict[Node, int] = {}
+    for node in reversed(steps):
+        level.setdefault(node, 0)
+        for source, gap in sources[node]:
+            level[source] = min(level.get(source, 0), level[node] - gap)
+    for node in steps:
+        if not is_pointwise(node) and sources[node]:
+            level[node] = max(level[source] + gap for source, gap in sources[node])
+
+    groups: dict[Any, list[Node]] = defaultdict(list)
+    for node in steps:
+        looped = node.args[0] if kind(node) in REDUCTIONS else node
+        shares = is_pointwise(node) or kind(node) in REDUCTIONS
+        groups[level[node], (looped.shape, axis.get(looped)) if shares else node].append(node)
+    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]

@@ -1,0 +1,130 @@
+"""A compiled piece of a program, and how Python calls it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+import numpy as np
+
+from ...program.ir import Node, Program
+from ..source import Source
+from . import target, threads
+from .driver import FAILED_CHECK, OK, TABLE, Driver
+from .memory import ALIGNMENT
+from .plan import Plan
+
+_C_ORDER, _F_ORDER, _ALIGNED = 0x1, 0x2, 0x100  # NumPy's flags
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
+
+
+class NativePiece:
+    """`program` is self-contained; `inputs` and `outputs` are its ends in the larger program."""
+
+    def __init__(
+        self, program: Program, inputs: list[Node], outputs: list[Node], column_major: set[Node]
+    ) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self._orders = ["F" if node in column_major else "C" for node in inputs]
+        by_columns = {new for new, old in zip(program.inputs, inputs) if old in column_major}
+        self._plan = plan = Plan(program, by_columns, target.host())
+
+        self._layouts = []
+        for node, order in zip([*inputs, *outputs], [*self._orders, *"C" * len(outputs)]):
+            flags = _ALIGNED | (_C_ORDER if order == "C" else _F_ORDER)
+            dtype = np.dtype(node.dtype.str)  # NumPy's one shared instance
+            self._layouts += [id(np.ndarray), id(dtype), flags, len(node.shape), *node.shape]
+        self._driver = driver = Driver(plan, len(inputs) + len(outputs), len(self._layouts))
+        self._engine = target.compile_module(driver.text, plan.target)
+
+        self._threads = min(threads.allowed(), max((s.chunks for s in driver.shared), default=1))
+        self._run = self._function("run", ctypes.c_int, ctypes.py_object)
+        self._repeat = self._function("repeat", _INT, ctypes.py_object, _INT, _POINTER, _INT)
+        self._idle: list[tuple[np.ndarray, list[Any]]] = []  # workspaces that no call is using
+
+    def _function(self, name: str, *types: Any) -> Any:
+        """It releases the GIL, and keeps the machine code alive."""
+        function: Any = ctypes.CFUNCTYPE(*types)(self._engine.get_function_address(name))
+        function.engine = self._engine
+        return function
+
+    def _new_workspace(self) -> tuple[np.ndarray, list[Any]]:
+        """The memory for one call at a time, and the helper threads' jobs on it."""
+        driver, plan = self._driver, self._plan
+        size = driver.tiles + self._threads * plan.tile_bytes
+        memory = np.zeros(size + ALIGNMENT, np.uint8)
+        memory = memory[-memory.ctypes.data % ALIGNMENT :][:size]
+        words = memory.view(np.int64)
+        end = driver.layouts // 8
+        words[end - len(plan.constants) : end] = [array.ctypes.data for array in plan.constants]
+        words[end : end + len(self._layouts)] = self._layouts
+        assert end == TABLE // 8 + len(plan.arrays)
+        jobs = []
+        for thread in range(1, self._threads):
+            tiles = memory[driver.tiles + thread * plan.tile_bytes :]
+            pointers = [part.ctypes.data_as(_POINTER) for part in (memory, tiles)]
+            jobs.append(
+                functools.partial(self._function("help", None, _POINTER, _POINTER), *pointers)
+            )
+        return memory, jobs
+
+    def _conform(self, arrays: Any) -> list[np.ndarray]:
+        """The inputs in the layout that the code expects, copied where they are not."""
+        return [
+            np.require(np.asarray(x, node.dtype, order), requirements="A").view(node.dtype.str)
+            for x, node, order in zip(arrays, self.inputs, self._orders)
+        ]
+
+    def _run_conformed(self, status: int, arrays: tuple[Any, ...]) -> int:
+        if status != FAILED_CHECK:
+            status = self._run((*self._conform(arrays), *arrays[len(self.inputs) :]))
+        return status
+
+    def write_call(self, source: Source, inputs: list[str], outputs: list[str]) -> None:
+        supply = source.supply
+        for name, node in zip(outputs, self.outputs):
+            dtype = "" if node.dtype == float else f", {supply(np.dtype(node.dtype.str))}"
+            source.add(f"{name} = {supply(np.empty, 'empty')}({node.shape}{dtype})")
+        arrays = [
+            name if node.shape else f"{supply(np.asarray, 'asarray')}({name})"
+            for name, node in zip(inputs, self.inputs)
+        ]
+        idle = supply(self._idle, "idle")
+        source.add(f"try: workspace = {idle}.pop()")
+        source.add(f"except IndexError: workspace = {supply(self._new_workspace)}()")
+        if self._threads > 1:
+            source.add(f"{supply(threads.offer, 'offer')}(workspace[1])")
+        source.add(f"arrays = ({', '.join([*arrays, *outputs, 'workspace[0]'])},)")
+        source.add(f"status = {supply(self._run, 'run')}(arrays)")
+        source.add(f"if status: status = {supply(self._run_conformed)}(status, arrays)")
+        source.add(f"{idle}.append(workspace)")
+        source.miss_if(f"status != {OK}")
+
+    def repeat(self, steps: int, inputs: Any, carried: Any, stacked: Any) -> int:
+        """Run up to `steps` times, and return how many runs passed their checks.
+
+        After each, an output in `carried` is copied to its array, and one in `stacked` to the next
+        row of its array. Both are lists of (output, array).
+        """
+        arrays = self._conform([inputs[node] for node in self.inputs])
+        results = {node: np.empty(node.shape, node.dtype.str) for node in self.outputs}
+        moves = [
+            (array.ctypes.data, results[node].ctypes.data, size, size * advances)
+            for advances, pairs in enumerate((carried, stacked))
+            for node, array in pairs
+            for size in [results[node].nbytes]
+        ]
+        if any(array.nbytes != results[node].nbytes * steps for node, array in stacked):
+            return 0
+        table = np.array(moves, np.int64)
+        try:
+            memory, jobs = self._idle.pop()
+        except IndexError:
+            memory, jobs = self._new_workspace()
+        threads.offer(jobs)
+        done = self._repeat(
+            (*arrays, *results.values(), memory), steps, table.ctypes.data, len(moves)
+        )
+        self._idle.append((memory, jobs))
+        return done

@@ -1,0 +1,215 @@
+"""Kernels for matrix products, which keep a block of the result in registers; and for transposing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .builder import Builder, Vector, splat
+from .memory import View
+from .target import Target
+
+
+def _blocks(b: Builder, length: int, limit: int, body: Callable[[Any, int], Any]) -> None:
+    """Cover `length` with `body(start, size)`, in blocks of about one size up to `limit`."""
+    size = math.ceil(length / math.ceil(length / limit))
+    end = length - length % size
+    b.loop(0, end, size, lambda start: body(start, size))
+    if end < length:
+        body(end, length - end)
+
+
+def _lanes(target: Target, view: View, length: Any) -> int:
+    most = target.vector_bytes // view.dtype.itemsize
+    return most if isinstance(length, str) else min(most, 2 ** math.ceil(math.log2(length)))
+
+
+@dataclass
+class Product:
+    """c = a @ b, on stacks of matrices. The lanes run along `along`: "columns" or "inner"."""
+
+    a: View
+    b: View
+    c: View
+    along: str
+    tiled: bool = False  # along the same axis
+    adds: bool = False  # c += a @ b
+
+    def operands(self) -> list[tuple[View, int | None]]:
+        axes = (None, 1, 1) if self.along == "columns" else (1, 0, None)
+        return [
+            (v, axis if self.tiled else None) for v, axis in zip((self.a, self.b, self.c), axes)
+        ]
+
+    def emit(self, b: Builder, target: Target, pointers: list[str], count: Any, whole: int) -> None:
+        views = (self.a, self.b, self.c)
+
+        def nest(depth: int, at: list[str]) -> None:
+            if depth < len(self.c.shape) - 2:
+                moved = lambda i: [
+                    b.at(p, v.dtype, (i, v.strides[depth])) for p, v in zip(at, views)
+                ]
+                b.loop(0, self.c.shape[depth], 1, lambda i: nest(depth + 1, moved(i)))
+            elif self.along == "columns":
+                self._by_columns(b, target, at, count if self.tiled else self.c.shape[-1])
+            elif self.tiled:
+                self._by_inner(b, target, at, count, whole)
+            else:
+                self._by_inner(b, target, at, self.a.shape[-1], self.a.shape[-1])
+
+        nest(0, pointers)
+
+    def _address(self, b: Builder, view: View, pointer: str, row: Any, column: Any) -> str:
+        return b.at(pointer, view.dtype, (row, view.strides[-2]), (column, view.strides[-1]))
+
+    def _by_columns(self, b: Builder, target: Target, pointers: list[str], columns: Any) -> None:
+        """Each entry of a, repeated over the lanes, times a piece of a row of b."""
+        dtype, (rows, inner) = self.c.dtype, self.a.shape[-2:]
+        lanes = _lanes(target, self.c, columns)
+        wide = target.registers // 8
+        if not isinstance(columns, str):
+            wide = min(wide, math.ceil(columns / lanes))
+
+        def block(i: Any, height: int, j: Any, width: int) -> None:
+            starts = range(0, width, lanes)
+            masks = [None if self.tiled else b.mask(start, width, lanes) for start in starts]
+            left = self._address(b, self.a, pointers[0], i, 0)
+            right = self._address(b, self.b, pointers[1], 0, j)
+
+            def add_term(k: Any, *sums: Vector) -> list[Vector]:
+                x, y = self._address(b, self.a, left, 0, k), self._address(b, self.b, right, k, 0)
+                ys = [
+                    b.load(b.at(y, dtype, (s, 1)), dtype, lanes, 1, m)
+                    for s, m in zip(starts, masks)
+                ]
+                terms, new = iter(sums), []
+                for r in range(height):
+                    factor = b.load(self._address(b, self.a, x, r, 0), dtype, lanes, 0)
+                    new += [b.fma(factor, piece, next(terms)) for piece in ys]
+                return new
+
+            zeros = [splat(0, dtype, lanes)] * (height * len(starts))
+            sums = iter(b.loop(0, inner, 1, add_term, zeros))
+            corner = self._address(b, self.c, pointers[2], i, j)
+            for r in range(height):
+                for start, mask in zip(starts, masks):
+                    where = self._address(b, self.c, corner, r, start)
+                    b.store(next(sums), where, self.c.strides[-1], mask)
+
+        def panel(j: Any, width: int) -> None:
+            tall = 6 if width > 2 * lanes or target.registers == 16 else 8
+            _blocks(b, rows, tall, lambda i, height: block(i, height, j, width))
+
+        step = wide * lanes
+        end = columns if self.tiled else columns - columns % step  # a tile's rows are padded
+        b.loop(0, end, step, lambda j: panel(j, step))
+        if end != columns:
+            panel(end, columns - end)
+
+    def _by_inner(
+        self, b: Builder, target: Target, pointers: list[str], inner: Any, whole: int
+    ) -> None:
+        """Rows of a times columns of b, lane by lane; the lanes are added up at the end."""
+        dtype, (rows, columns) = self.c.dtype, self.c.shape[-2:]
+        lanes = _lanes(target, self.c, inner)
+        ragged = whole % lanes != 0
+        full = inner & -lanes if isinstance(inner, int) else b.let(f"and i64 {inner}, {-lanes}")
+
+        def block(i: Any, height: int, j: Any, width: int) -> None:
+            left = self._address(b, self.a, pointers[0], i, 0)
+            right = self._address(b, self.b, pointers[1], 0, j)
+
+            def add_terms(k: Any, *sums: Vector, masked: bool = False) -> list[Vector]:
+                mask = b.mask(k, inner, lanes) if masked else None
+                x, y = b.at(left, dtype, (k, 1)), b.at(right, dtype, (k, 1))
+                load = lambda *place: b.load(self._address(b, *place), dtype, lanes, 1, mask)
+                ys = [load(self.b, y, 0, c) for c in range(width)]
+                terms, new = iter(sums), []
+                for r in range(height):
+                    factor = load(self.a, x, r, 0)
+                    new += [b.fma(factor, piece, next(terms)) for piece in ys]
+                return new
+
+            sums = b.loop(0, full, lanes, add_terms, [splat(0, dtype, lanes)] * (height * width))
+            if ragged:
+                sums = b.loop(full, inner, lanes, lambda *x: add_terms(*x, masked=True), sums)
+            totals = _sum_lanes(b, sums)
+            corner, stride = self._address(b, self.c, pointers[2], i, j), self.c.strides[-1]
+            for r in range(height):
+                for c in range(0, width, piece := width if stride == 1 else 1):
+                    first = r * width + c
+                    at, picks = first // lanes, range(first % lanes, first % lanes + piece)
+                    row = b.shuffle(totals[at], totals[min(at + 1, len(totals) - 1)], picks)
+                    where = self._address(b, self.c, corner, r, c)
+                    b.store(
+                        b.binary("fadd", b.load(where, dtype, piece), row) if self.adds else row,
+                        where,
+                    )
+
+        wide = min(4, lanes, columns)
+        tall = min(8, (target.registers - 2 - wide) // wide, (target.registers * 3 // 4) // wide)
+        _blocks(
+            b, rows, tall, lambda i, h: _blocks(b, columns, wide, lambda j, w: block(i, h, j, w))
+        )
+
+
+def _sum_lanes(b: Builder, vectors: list[Vector]) -> list[Vector]:
+    """The sum of the lanes of each vector, packed in order. Pairs share each halving."""
+    lanes = vectors[0].lanes
+    for level in range(lanes.bit_length() - 1):
+        run = lanes >> (level + 1)  # each sum takes up two runs of this many lanes
+        low = [i for i in range(2 * lanes) if i // run % 2 == 0]
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
+        vectors = [
+            b.binary("fadd", b.shuffle(x, y, low), b.shuffle(x, y, [i + run for i in low]))
+            for x, y in pairs
+        ]
+    return vectors
+
+
+@dataclass
+class Transpose:
+    """Copies a matrix whose columns are contiguous into one whose rows are, by square blocks."""
+
+    source: View
+    result: View
+    tiled: bool  # along the columns
+
+    def operands(self) -> list[tuple[View, int | None]]:
+        return [(view, 1 if self.tiled else None) for view in (self.source, self.result)]
+
+    def emit(self, b: Builder, target: Target, pointers: list[str], count: Any, whole: int) -> None:
+        dtype, (rows, columns) = self.source.dtype, self.source.shape
+        columns = count if self.tiled else columns
+        lanes = target.vector_bytes // dtype.itemsize
+        last = columns - 1 if isinstance(columns, int) else b.let(f"sub i64 {columns}, 1")
+        b.module.declarations["declare i64 @llvm.smin.i64(i64, i64)"] = None
+
+        def strip(j: Any) -> None:
+            mask = None if self.tiled else b.mask(j, columns, lanes)
+            starts = []
+            for c in range(lanes):  # past the end, the last column is read again
+                column = b.let(
+                    f"call i64 @llvm.smin.i64(i64 {b.let(f'add i64 {j}, {c}')}, i64 {last})"
+                )
+                starts.append(b.at(pointers[0], dtype, (column, self.source.strides[1])))
+
+            def block(i: Any, height: int) -> None:
+                short = b.mask(0, height, lanes)
+                vectors = [b.load(b.at(p, dtype, (i, 1)), dtype, lanes, 1, short) for p in starts]
+                for _ in range(lanes.bit_length() - 1):  # this many perfect shuffles transpose
+                    low = [i // 2 + i % 2 * lanes for i in range(lanes)]
+                    halves = (low, [i + lanes // 2 for i in low])
+                    pairs = zip(vectors, vectors[lanes // 2 :])
+                    vectors = [b.shuffle(x, y, picks) for x, y in pairs for picks in halves]
+                corner = b.at(pointers[1], dtype, (i, self.result.strides[0]), (j, 1))
+                for r in range(height):
+                    b.store(vectors[r], b.at(corner, dtype, (r, self.result.strides[0])), 1, mask)
+
+            b.loop(0, rows - rows % lanes, lanes, lambda i: block(i, lanes))
+            if rows % lanes:
+                block(rows - rows % lanes, rows % lanes)
+
+        b.loop(0, columns, lanes, strip)
