@@ -171,6 +171,22 @@ def test_the_picture_marks_the_wrong_step(case):
     assert source.count("✗") == 1 and "too large" in source
 
 
+def test_the_picture_and_the_hint_point_at_a_line_that_was_not_handed_in():
+    net = tg.Network([3, 4, 1])
+    report = net.check(backward_from(right_lines(net) | {"dZ1": "W2.T @ dZ2"}, with_dZ=False))
+    (card,) = [line for line in report.draw().graph.body if "✗" in line]
+    assert "Z1 = W1 @ X + b1" in card and report.hint.endswith("in dZ1")
+
+
+def test_a_whole_sum_can_be_wrong_in_a_long_recurrence():
+    rng = np.random.default_rng(0)
+    W, h = tg.parameter(rng.normal(size=(3, 3)), "W"), np.ones((3, 2))
+    for _ in range(8):
+        before, h = h, np.tanh(W @ h + rng.normal(size=(3, 2)))
+    last_step_only = (1 - h.value**2) @ before.value.T
+    assert tg.compare(np.sum(h), {"dW": last_step_only}).cause == "missing-term"
+
+
 def test_check_leaves_the_network_alone_and_sees_what_tiny_weights_hide():
     net = tg.Network([2, 4, 1], init=0.01)
     before = {name: p.value.copy() for name, p in net.parameters.items()}

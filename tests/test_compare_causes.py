@@ -34,6 +34,7 @@ OUTPUT = [
     ("derivative", "dZ{l}", "A{l} - Y", "(A{l} - Y) * A{l} * (1 - A{l})"),
 ]
 HIDDEN = [
+    ("axis", "db{l}", "{all}", "np.mean(dZ{l}, keepdims=True)"),
     ("shape", "db{l}", "np.sum(dZ{l}, axis=1, keepdims=True)", "dZ{l}"),
     ("transpose", "dZ{l}", "W{n}.T", "W{n}"),
     ("derivative", "dZ{l}", "{all}", "W{n}.T @ dZ{n}"),

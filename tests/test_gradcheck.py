@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from learner import point
 
 import tinygraph as tg
+from tinygraph.network import passes
 
 rng = np.random.default_rng(0)
 X, W = rng.normal(size=(3, 7)), rng.normal(size=(4, 3))
@@ -91,6 +93,21 @@ def test_a_small_wrong_gradient_beside_large_right_ones(large, small):
     wrong = cube(lambda g, out, x: g * 2 * x**2)
     report = tg.gradcheck(lambda a, b: large * np.sum(a**2) + small * np.sum(wrong(b)), X, W)
     assert [row.status for row in report.rows] == ["ok", "wrong"]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 11, 16, 24, 65, 75, 82, 104])
+def test_no_false_alarm_on_networks_with_tiny_weights(seed):
+    rng = np.random.default_rng(seed)
+    hidden = rng.choice(["tanh", "sigmoid", "relu", "leaky_relu", "identity"], seed % 3 + 1)
+    activations = [*map(str, hidden), ["sigmoid", "softmax", "relu"][seed % 3]]
+    net = tg.Network([*rng.integers(1, 5, len(activations)), 2], activations)
+    scale = rng.choice([1e-6, 0.01, 1, 20])
+    _, values = point(net, 5, scale, rng.choice([0, scale]), seed)
+    report = tg.gradcheck(
+        lambda parameters: passes.loss(parameters, activations, 0, values["A0"], values["Y"]),
+        {name: values[name] for name in net.parameters},
+    )
+    assert report.ok, report
 
 
 def test_a_kink_does_not_excuse_a_wrong_rule():

@@ -8,7 +8,7 @@ from ..formulas.steps import Step
 from ..program.ir import Node
 from .answers import Answer
 from .diagnosis import Diagnosis, Mistake
-from .report import CAUSES, Row, entry
+from .report import CAUSES, Origin, Row, entry
 
 
 def explain_row(row: Row, answer: Answer, diagnosis: Diagnosis) -> None:
@@ -33,6 +33,11 @@ def explain_row(row: Row, answer: Answer, diagnosis: Diagnosis) -> None:
         return
     for mistake in verdict.own:
         row.details += _evidence(mistake, diagnosis) if mistake.edit else _worst_entry(row)
+        if mistake.edit:
+            step = mistake.step
+            row.origins.append(
+                Origin(step.key, step.tensor, _line(step, mistake.changes[step], diagnosis))
+            )
     if not first and answer.step in diagnosis.lines.right:
         row.details += _right_lines(answer, diagnosis)
     elif not first:

@@ -24,6 +24,7 @@ class Estimate(NamedTuple):
     slope: float
     bound: float  # on the error of `slope`; infinite if no step could be taken
     bend: float = 0.0  # by how much the slopes on the two sides differ, however small the step
+    step: float = 0.0  # the smallest that bears the estimate out
 
 
 @np.errstate(all="ignore")
@@ -58,4 +59,6 @@ def estimate(slopes: Slopes, size: float, noise: float) -> Estimate:
     best = int(
         np.argmin(np.where(sharp, bounds / abs(estimates), np.inf) if sharp.any() else bounds)
     )
-    return Estimate(float(estimates[best]), float(bounds[best]), float(bends[best]))
+    agreeing = np.flatnonzero(sharp & (np.abs(estimates - estimates[best]) <= 4 * bounds))
+    step = steps[2 + agreeing.max(initial=best)]
+    return Estimate(*map(float, (estimates[best], bounds[best], bends[best], step)))

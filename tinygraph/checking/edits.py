@@ -39,7 +39,8 @@ def kept(node: Node) -> Callable[[], Node]:
 
 def factors(node: Node) -> list[Node]:
     """a, b and c, for a * b * c."""
-    found, stack = [], [node]
+    found: list[Node] = []
+    stack = [node]
     while stack and len(found) <= MOST_FACTORS:
         part = stack.pop()
         if is_op(part, "multiply"):
@@ -182,6 +183,10 @@ def sum_edits(root: Node) -> Iterator[Edit]:
             for keep in (keepdims, not keepdims) if other != axis else ():
                 new = reduce(axis=other, keepdims=keep)
                 yield Edit("axis", f"the sum runs over {over}", node, new)
+                if is_op(node, "sum"):  # np.mean in the place of np.sum(...) / m
+                    mean = call("mean", x, axis=other, keepdims=keep)
+                    new = later("multiply", mean, x.size // max(node.size, 1))
+                    yield Edit("axis", f"the mean runs over {over}", node, new)
 
 
 def product_edits(root: Node) -> Iterator[Edit]:

@@ -15,7 +15,7 @@ from ..transforms.trees import leaves, rebuild
 from .probes import Finding, Point
 from .report import Report, Row, entry
 
-NUDGE = 1e-3  # how far, relative to its size, a point is moved off a kink
+NUDGE = 1e-3  # how far a point is moved off a kink; for entries above 1, relative to their size
 BLUNT = 1e-4  # differences that resolve a gradient no better than this may hide a wrong rule
 USES = 3  # how many uses of one custom op are checked by themselves
 
@@ -80,8 +80,8 @@ def _row(name: str, found: Finding) -> Row:
         row.status, row.cause, row.note = "wrong", "unknown", "differs from finite differences"
         worst = max(found.wrong, key=lambda probe: abs(probe.automatic - probe.numeric))
         where = "along a random direction it"
-        if worst.index is not None:
-            where = entry(row.key, worst.index, found.automatic.shape)
+        if worst.entry is not None:
+            where = entry(row.key, worst.entry, found.automatic.shape)
         row.details.append(
             f"{where} is {worst.automatic:.6g}, but finite differences give {worst.numeric:.6g}"
         )

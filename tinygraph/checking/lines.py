@@ -52,7 +52,7 @@ class Lines:
         new: dict[Node, Node] = {}
         for node in in_order([root]):
             args = tuple(new[arg] for arg in node.args)
-            key = (node.op, args, settings_key(node.op, node.settings)) if node.op else node
+            key: Any = (node.op, args, settings_key(node.op, node.settings)) if node.op else node
             if node.is_constant and not node.shape:
                 key = repr(node.value)
             new[node] = self._shared.setdefault(key, node.with_args(args))

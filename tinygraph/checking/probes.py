@@ -28,7 +28,7 @@ STEP = 1e-5  # the first step tried, relative to the entry
 
 
 class Probe(NamedTuple):
-    index: int | None  # of the entry; None for a random direction
+    entry: int | None  # its flat index; None for a random direction
     automatic: float
     numeric: float
     tolerance: float
@@ -81,9 +81,10 @@ class Point:
     def __init__(self, function: Callable[..., Any], arrays: Sequence[Any]) -> None:
         given = [np.asarray(as_float(x)) for x in arrays]
         self.function, self.arrays = function, [x.astype(np.float64) for x in given]
-        self.as_given = self.gradients = self._differentiate(given)
+        self.gradients, self.variables, self.outputs = self._differentiate(self.arrays)
+        self.as_given = self.gradients
         if any(x.dtype != np.float64 for x in given):
-            self.gradients = self._differentiate(self.arrays)
+            self.as_given = self._differentiate(given)[0]
         self.centre = self._evaluate(self.arrays)
         if not np.array_equal(self.centre, self._evaluate(self.arrays), equal_nan=True):
             raise ValueError(
@@ -104,16 +105,21 @@ class Point:
             raise TypeError("gradcheck needs a function that returns numbers, but it returned none")
         return outputs
 
-    def _differentiate(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        def weighted_sum(variables: list[Tensor]) -> Any:
-            self.variables, self.outputs = variables, self._call(variables)
-            sizes = [out.size for out in self.outputs]
-            parts = np.split(_weights(sum(sizes)), np.cumsum(sizes)[:-1])
-            return sum(np.sum(out * w.reshape(out.shape)) for out, w in zip(self.outputs, parts))
+    def _differentiate(self, arrays: list[np.ndarray]) -> tuple[Any, list[Tensor], list[Tensor]]:
+        """The gradients, and the tensors that went in and came out."""
+        variables: list[Tensor] = []
+        outputs: list[Tensor] = []
 
-        with no_grad(), warnings.catch_warnings():
+        def weighted_sum(arguments: list[Tensor]) -> Any:
+            variables.extend(arguments)
+            outputs.extend(self._call(arguments))
+            sizes = [out.size for out in outputs]
+            parts = np.split(_weights(sum(sizes)), np.cumsum(sizes)[:-1])
+            return sum(np.sum(out * w.reshape(out.shape)) for out, w in zip(outputs, parts))
+
+        with no_grad(), np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", NumericalWarning)  # the report says so itself
-            return grad(weighted_sum)(arrays)
+            return grad(weighted_sum)(arrays), variables, outputs
 
     def _evaluate(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         # On tensors, a loss takes the same stable route as it did for the gradient.
@@ -130,7 +136,9 @@ class Point:
         # Entries of 0 or 1 throughout are labels or masks, unless there is nothing else to move.
         labels = [x.size > 1 and set(np.unique(x)) == {0, 1} for x in self.arrays]
         arrays = [
-            x if fixed and not all(labels) else x + amount * _sizes(x) * rng.uniform(-1, 1, x.shape)
+            x
+            if fixed and not all(labels)
+            else x + amount * np.fmax(abs(x), 1) * rng.uniform(-1, 1, x.shape)
             for x, fixed in zip(self.arrays, labels)
         ]
         try:
@@ -154,11 +162,14 @@ class Point:
             miss = abs(automatic - result.slope)
             if not np.isfinite(tolerance):
                 continue
-            jumps = result.bound > max(
-                0.01 * max(scale, abs(result.slope)), 1e4 * self.noise / size
+            steep = max(scale, abs(result.slope))
+            jumps = result.bound > max(0.01 * steep, 1e4 * self.noise / size)
+            bends = result.bend > max(0.001 * (miss if miss > tolerance else steep), tolerance)
+            excused = jumps or (
+                miss > tolerance and (bends or self._turn(i, direction, result.step) > miss / 3)
             )
-            if jumps or result.bend > max(0.001 * miss, tolerance):
-                found.kinks += 1
+            found.kinks += bends or excused
+            if excused:
                 continue
             found.probes.append(Probe(index, automatic, result.slope, float(tolerance)))
             if index is not None:
@@ -166,6 +177,20 @@ class Point:
             if len(found.wrong) >= ENOUGH_WRONG:
                 break
         return found
+
+    def _turn(self, i: int, direction: np.ndarray, h: float) -> float:
+        """How far the automatic slope is from a straight line across the step.
+
+        This shows a kink so near that only steps across it rise above the noise.
+        """
+        total = -2 * self.gradients[i]
+        for step in h, -h:
+            arrays = [*self.arrays[:i], self.arrays[i] + step * direction, *self.arrays[i + 1 :]]
+            try:
+                total = total + self._differentiate(arrays)[0][i]
+            except (ValueError, ArithmeticError):
+                return 0.0
+        return abs(float(np.vdot(total, direction))) / 2
 
     def _slope(
         self, i: int, direction: np.ndarray, size: float, automatic: float, scale: float

@@ -6,7 +6,7 @@ import html
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,14 @@ CAUSES = {
 COLOURS = {"ok": "#2e8540", "wrong": "#d7301f"}
 
 
+class Origin(NamedTuple):
+    """A line that holds a mistake. It need not have been handed in."""
+
+    key: str
+    tensor: Tensor
+    written: str  # the wrong line that gives the learner's numbers
+
+
 @dataclass(eq=False)
 class Row:
     """The verdict on one gradient."""
@@ -44,6 +52,7 @@ class Row:
     note: str = ""  # a few words, for the table and the picture
     details: list[str] = field(default_factory=list)  # the evidence, and the right formula
     tensor: Tensor | None = field(default=None, repr=False)
+    origins: list[Origin] = field(default_factory=list, repr=False)
 
 
 @dataclass(eq=False, repr=False)
@@ -89,7 +98,8 @@ class Report:
         lines = [self.crash] if self.crash else []
         for row in self.mistakes:
             what = row.note if row.manual is None else f"is wrong: {CAUSES[row.cause or 'unknown']}"
-            lines.append(printable(f"{row.key} {what}"))
+            earlier = [origin.key for origin in row.origins if origin.tensor is not row.tensor]
+            lines.append(printable(f"{row.key} {what}" + "".join(f", in {key}" for key in earlier)))
         return "\n".join(lines)
 
     def raise_if_wrong(self) -> None:
@@ -109,6 +119,13 @@ class Report:
             if row.tensor is not None:
                 status = "right" if row.status == "ok" else row.status
                 marks[row.tensor] = (status, f"{row.key} {row.note}" if status == "wrong" else "")
+        for row in self.mistakes:
+            if row.origins and row.tensor is not None:
+                marks[row.tensor] = ("inherited", "")  # unless it is among its own origins
+            marks |= {
+                x.tensor: ("wrong", f"{row.key} {row.note}. Yours: {x.written}")
+                for x in row.origins
+            }
         return Drawing(self.loss, show=show, marks=marks)
 
     def text(self, hint: bool = False) -> str:
@@ -135,7 +152,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         def line(tag: str, cells: Iterable[str], style: str = "") -> str:
-            cell = f'<{tag} style="text-align:left;{style}">{{}}</{tag}>'
+            cell = f'<{tag} style="text-align:left;padding-right:1.5em;{style}">{{}}</{tag}>'
             return f"<tr>{''.join(cell.format(html.escape(text)) for text in cells)}</tr>"
 
         header, *body = self._cells()

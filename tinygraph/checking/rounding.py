@@ -37,7 +37,7 @@ def rounding_noise(results: Sequence[Tensor], dtype: np.dtype) -> list[np.ndarra
     """For each entry of each result, the typical error if no step is finer than `dtype`."""
     steps = [t for t in history(results, stable=True) if t.dtype.kind == "f" or _compares(t)]
     rounded = [t for t in steps if not (t.stable or _compares(t))]
-    sizes = {t: _local_error(t, coarsest(dtype, t.dtype)) for t in rounded}
+    sizes = {t: _local_error(t, coarsest(dtype, t.dtype) if t.operands else dtype) for t in rounded}
     rng = np.random.default_rng(0)
     noise = [np.zeros(t.shape) for t in results]
     for _ in range(RUNS):

@@ -88,11 +88,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _list(words: list[str] | None, files: list[str]) -> list[str]:
     """`3,4,1` or `3 4 1`. Files that follow the list are handed back to `files`."""
-    items = []
+    items: list[str] = []
     for word in words or ():
         if items and (
-            word.lower().endswith(SUFFIXES) or (os.path.isdir(word) and word == words[-1])
-        ):  # type: ignore[index]
+            word.lower().endswith(SUFFIXES) or (os.path.isdir(word) and not word.isdecimal())
+        ):
             files.append(word)
         else:
             items += word.replace(",", " ").split()

@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 MAX_FILE_BYTES = 50_000_000  # of a notebook, which also holds its plots
 MAX_CODE_BYTES = 1_000_000  # of a script, or of a notebook's code cells together
+MAX_LINES = 20_000  # likewise
 MAX_DEPTH = 200  # of expressions and blocks within each other
-MAX_MAGIC_LINES = 200  # in a script or a cell
+MAX_RETRIES = 100  # of parsing a script or a cell, each after removing magic
 
 # What only IPython understands: `%time`, `!ls`, `files = !ls`, `np.sum?`, `pip install x`.
-MAGIC = re.compile(r"\s*(?:[%!?]|[\w, ]+=\s*[%!]|[\w.]+\?+\s*$|(?:pip|conda|cd|ls)\s+[^\s=(])")
-DEFINES = re.compile(r"^\s*(?:def|class)\s+(\w+)|^(\w+)\s*=(?!=)", re.MULTILINE)
+MAGIC = re.compile(r"\s*+(?:[%!?]|[\w, ]+=\s*[%!]|[\w.]+\?+\s*$|(?:pip|conda|cd|ls)\s+[^\s=(])")
+SURELY_MAGIC = re.compile(r"[%!][A-Za-z]")  # at the very start of a line
+DEFINES = re.compile(r"^[ \t]*(?:def|class) +(\w+)|^(\w+) *=(?!=)", re.MULTILINE)
 
 
 class Unusable(Exception):
@@ -41,10 +43,13 @@ def read(path: Path) -> list[Statement | BrokenCell]:
     """The statements of `path`, in order. Raises Unusable, or for a script SyntaxError."""
     notebook = path.suffix.lower() == ".ipynb"
     text = _text(path, MAX_FILE_BYTES if notebook else MAX_CODE_BYTES)
+    cells = _code_cells(text) if notebook else {0: text}
+    if sum(source.count("\n") + 1 for source in cells.values()) > MAX_LINES:
+        raise Unusable(f"its code is longer than the limit of {MAX_LINES:,} lines")
     if not notebook:
         return list(_parse(text, "<submission>"))
     items: list[Statement | BrokenCell] = []
-    for number, source in _code_cells(text).items():
+    for number, source in cells.items():
         try:
             items += _parse(textwrap.dedent(source), f"<cell {number}>")
         except SyntaxError as error:
@@ -72,8 +77,8 @@ def _code_cells(text: str) -> dict[int, str]:
     try:
         cells = enumerate(json.loads(text)["cells"], start=1)
         code = {n: "".join(cell["source"]) for n, cell in cells if cell["cell_type"] == "code"}
-    except RecursionError:
-        raise Unusable("it is no notebook: its JSON is nested too deeply") from None
+    except (RecursionError, MemoryError):
+        raise Unusable("it is no notebook: its JSON is nested too deeply, or too large") from None
     except ValueError as error:
         raise Unusable(f"it is no notebook: its JSON is broken ({error})") from None
     except (KeyError, TypeError):
@@ -87,7 +92,7 @@ def _parse(source: str, origin: str) -> list[Statement]:
     lines = source.split("\n")
     linecache.cache[origin] = (len(source), None, [f"{line}\n" for line in lines], origin)
     # A line counts as magic only once Python rejects it: `% 2` may go on from the line before.
-    for _ in range(MAX_MAGIC_LINES + 1):
+    for _ in range(MAX_RETRIES + 1):
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse("\n".join(lines), origin)
@@ -95,6 +100,9 @@ def _parse(source: str, origin: str) -> list[Statement]:
             error.filename = origin
             if not _remove_magic(lines, (error.lineno or 1) - 1):
                 raise
+            for at, line in enumerate(lines):  # where there is one, there are often many
+                if SURELY_MAGIC.match(line):
+                    _remove_magic(lines, at)
         except (RecursionError, MemoryError):  # how the parser says that its stack is full
             raise Unusable(f"its code is nested deeper than the limit of {MAX_DEPTH}") from None
         except ValueError as error:
@@ -102,7 +110,7 @@ def _parse(source: str, origin: str) -> list[Statement]:
         else:
             _check_depth(tree)
             return [Statement(node, origin) for node in tree.body]
-    raise Unusable(f"it has more than the limit of {MAX_MAGIC_LINES} % and ! lines in one piece")
+    raise Unusable(f"it has more than the limit of {MAX_RETRIES} indented % and ! lines")
 
 
 def _remove_magic(lines: list[str], at: int) -> bool:

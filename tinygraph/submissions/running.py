@@ -43,7 +43,7 @@ def check_files(paths: Sequence[Path], task: Task, jobs: int) -> list[Result]:
     """One result for each path, in the same order."""
     # A fork server imports NumPy once for all the files. Windows has none, and starts afresh.
     forks = "forkserver" in multiprocessing.get_all_start_methods()
-    context = multiprocessing.get_context("forkserver" if forks else "spawn")
+    context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
     if forks:
         context.set_forkserver_preload([__name__, "tinygraph.checking.backward_check"])
 
@@ -58,7 +58,7 @@ def check_files(paths: Sequence[Path], task: Task, jobs: int) -> list[Result]:
                     Path(scratch, str(i)).mkdir()
                     process = context.Process(
                         target=_child, args=(path, task, Path(scratch, str(i)))
-                    )  # type: ignore[attr-defined]
+                    )
                     process.start()
                     running[i] = process, time.monotonic() + task.seconds + START_SECONDS
                 wait([process.sentinel for process, _ in running.values()], timeout=0.2)

@@ -9,11 +9,12 @@ import ast
 import bisect
 import builtins
 import copy
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from .reading import BrokenCell, Statement
+from .reading import BrokenCell, Statement, Unusable
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -22,6 +23,7 @@ BLOCKS = (ast.If, ast.Try, ast.With, ast.For)
 MUTATORS = {"append", "extend", "insert", "update", "setdefault", "add"}
 # `from numpy import *` replaces built-ins such as `sum`, so it matters even if no name is missing.
 SHADOWING = {"numpy", "pylab", "math"}
+MAX_REFERENCES = 100_000
 
 
 @dataclass
@@ -30,10 +32,16 @@ class Piece:
 
     item: Statement | BrokenCell
     binds: set[str]
-    reads: set[str] = field(default_factory=set)  # as it runs
-    reads_later: set[str] = field(default_factory=set)  # when a function that it defines is called
     replaces: bool = False  # it is sure to bind its names anew, so earlier values do not matter
     star: str | None = None  # the module of `from module import *`
+
+    @functools.cached_property
+    def reads(self) -> tuple[set[str], set[str]]:
+        """The names that it reads as it runs, and those that its functions read when called."""
+        found: tuple[set[str], set[str]] = set(), set()
+        if isinstance(self.item, Statement):
+            _collect_reads(self.item.node, *found)
+        return found
 
 
 def needed_for(name: str, items: Sequence[Statement | BrokenCell]) -> list[Piece]:
@@ -50,6 +58,10 @@ def needed_for(name: str, items: Sequence[Statement | BrokenCell]) -> list[Piece
         if (request := wanted.pop()) in asked:
             continue
         asked.add(request)
+        if len(asked) > MAX_REFERENCES:
+            raise Unusable(
+                f"it needs more than the limit of {MAX_REFERENCES:,} top-level references"
+            )
         variable, when = request
         positions = binders[variable]
         if not positions:
@@ -58,8 +70,9 @@ def needed_for(name: str, items: Sequence[Statement | BrokenCell]) -> list[Piece
             position = positions[before - 1]
             piece = pieces[position]
             chosen.add(position)
-            wanted += [(read, position) for read in piece.reads]
-            wanted += [(read, time) for read in piece.reads_later for time in (when, end)]
+            now, later = piece.reads
+            wanted += [(read, position) for read in now]
+            wanted += [(read, time) for read in later for time in (when, end)]
             if not piece.replaces:
                 wanted.append((variable, position))
 
@@ -76,9 +89,8 @@ def _pieces(item: Statement | BrokenCell) -> Iterator[Piece]:
         return
     for node, inner in _simple_statements(item.node):
         piece = Piece(Statement(node, item.origin), _binds(inner))
-        _collect_reads(node, piece.reads, piece.reads_later)
         if node is inner and isinstance(node, (*DEFINITIONS, ast.Assign, ast.AnnAssign)):
-            piece.replaces = not piece.binds & piece.reads
+            piece.replaces = not piece.binds & piece.reads[0]
         if isinstance(inner, ast.ImportFrom) and inner.names[0].name == "*":
             piece.star = inner.module
         yield piece
