@@ -13,6 +13,11 @@ Array = Any
 SHARE_FROM_BYTES = 1 << 16  # below this, copying again is cheaper than looking for the last copy
 _copies: weakref.WeakValueDictionary[tuple[Any, ...], np.ndarray] = weakref.WeakValueDictionary()
 
+# glibc hands a freed graph's memory back to the system, and the next step then faults every page in
+# again, which can take longer than the arithmetic. Once it has seen a block this large freed, it
+# keeps such memory (mallopt(3), M_MMAP_THRESHOLD). The block is never touched, so it costs nothing.
+np.empty(31 << 20, np.uint8)
+
 
 def as_array(data: Any) -> np.ndarray:
     """`data` as a plain array of real numbers, without copying it if it is one already."""
