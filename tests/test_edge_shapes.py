@@ -142,3 +142,22 @@ def test_zeros_like_can_gather_tensors():
         return np.sum(total.at[0].set(3 * x[1]))
 
     assert tg.grad(f)(np.array([1.0, 2.0])).tolist() == [0, 7]
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x: np.delete(x, np.argmax(x)),
+        lambda x: np.insert(x, np.argmax(x), 2.0),
+        lambda x: np.repeat(x, 1 + (x > 2)),
+    ],
+)
+def test_positions_found_from_values_stay_live_in_printed_code(pick):
+    def f(x):
+        picked = pick(x)
+        return np.sum(picked**2 * np.arange(1, 1 + len(picked)))
+
+    derivation = tg.explain(f(tg.parameter([3.0, 1, 2], "x")), exact=True)
+    names, other = {"np": np, **derivation.namespace}, np.array([1.0, 2, 3])
+    exec(derivation.source(), names)
+    assert_close(names["gradients"](x=other)["dx"], tg.grad(f)(other), 1e-14)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -17,6 +18,8 @@ from ..core.tensor import Tensor
 from .indexing import along, placed
 from .joining import array, operand
 from .shapes import as_shape, broadcast_to, cast, reshape, transpose
+
+Shape = tuple[int, ...]
 
 
 def _reshaping(function: Any) -> None:
@@ -97,40 +100,49 @@ def _tile(A: Any, reps: Any) -> Array:
     return reshape(copies, shape=tuple([times * n for times, n in pairs]))
 
 
+@primitive(differentiable=False)
+def repetition_order(repeats: Array, *, n: int) -> Array:
+    return np.repeat(np.arange(n), np.asarray(repeats))
+
+
 @implements(np.repeat)
 def _repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
     a, axis = _flat_or_axis(a, axis if a.ndim else None)
     before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     if np.iterable(repeats):
-        return along(a, axis, np.repeat(np.arange(n), as_shape(repeats)))
+        repeats = operand(repeats)
+        int(np.sum(repeats))  # under `jit`, a check that the result keeps its shape
+        return along(a, axis, repetition_order(repeats, n=n))
     times = operator.index(repeats)
     copies = np.broadcast_to(a.reshape(*before, n, 1, *after), (*before, n, times, *after))
     return copies.reshape((*before, n * times, *after))
 
 
-def _fixed(obj: Any) -> Any:
-    """Positions that decide a result's shape, as plain data. Under `jit` each is checked."""
-    if not isinstance(obj, Tensor):
-        return obj
-    convert = bool if obj.dtype == bool else operator.index
-    return np.array([convert(x) for x in obj.ravel()], obj.dtype).reshape(obj.shape)
-
-
 @implements(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
-    arr, axis = _flat_or_axis(operand(arr), axis)
-    return along(arr, axis, np.delete(np.arange(arr.shape[axis]), _fixed(obj)))
+    arr, axis = _flat_or_axis(array(arr), axis)
+    if isinstance(obj, Tensor):
+        return along(arr, axis, array(np.ones(arr.shape[axis], bool)).at[obj].set(False))
+    return along(arr, axis, np.delete(np.arange(arr.shape[axis]), obj))
+
+
+@primitive(differentiable=False)
+def insertion_order(obj: Array, *, old: Shape, new: Shape, axis: int | None) -> Array:
+    """np.insert on the entries' numbers: first those of the old array, then those of the new."""
+    first, second = [np.arange(math.prod(shape)).reshape(shape) for shape in (old, new)]
+    return np.insert(first, np.asarray(obj), first.size + second, axis)
 
 
 @implements(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
-    """NumPy inserts the entries' numbers, which then pick the entries."""
-    arr, values = operand(arr), operand(values)
+    arr, values, axis = operand(arr), operand(values), _plain(axis)
+    if isinstance(obj, slice):
+        obj = np.arange(arr.size if axis is None else arr.shape[axis])[obj]
+    obj = operand(obj)
+    obj = np.flatnonzero(obj) if obj.dtype == bool else obj if obj.size else obj.astype(np.intp)
     dtype = arr.dtype if arr.dtype.kind == "f" else np.result_type(arr.dtype, values.dtype)
-    old = np.arange(arr.size).reshape(arr.shape)
-    new = arr.size + np.arange(values.size).reshape(values.shape)
     pool = array(np.concatenate([cast(arr, dtype), cast(values, dtype)], axis=None))
-    return pool[np.insert(old, _fixed(obj), new, _plain(axis))]
+    return pool[insertion_order(obj, old=arr.shape, new=values.shape, axis=axis)]
 
 
 @implements(np.meshgrid)
