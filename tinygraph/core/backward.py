@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -107,19 +106,21 @@ def set_grads(root: Tensor, seed: Array, accumulate: bool) -> None:
         grads = gradients(order, seed, leaves)
         warn_if_growing(order)
 
-    # Terms are added up, into an array of the user's own, only when `.grad` is read.
-    terms: Gradients = {node: (g,) for node, g in grads.items() if g is not None}
+    # `.grad` is a tuple of terms until it is read; then they are added into an array of its own.
+    terms: Gradients = {}
     for node, term in skipped_terms(grads, record=bool(tracer)):
         terms[node] = (*terms.get(node, ()), term)
-    for node in leaves:
-        if node not in terms:
-            terms[node] = (np.zeros(node.shape, node.dtype),)
-    for node, new in terms.items():
+    for node in terms:
+        grads.setdefault(node)
+    for node, g in grads.items():
         if accumulate and node.grad is not None:
-            new = (*new, node.grad.copy())
+            terms[node] = (*terms.get(node, ()), node.grad.copy())
         if tracer:
             tracer.write_grad(node)
-        node._grad = new
+        if node in terms:
+            node._grad = terms[node] if g is None else (g, *terms[node])
+        else:
+            node._grad = (np.zeros(node.shape, node.dtype) if g is None else g,)
 
 
 def skipped_terms(
@@ -132,22 +133,27 @@ def skipped_terms(
     A term of weight zero is left out, except in `textbook` formulas.
     """
 
-    def follow(node: Tensor, g: Callable[[], Array], skipped: Any) -> Iterator[Any]:
-        out, inputs = (node, node.operands_as_used()) if record else (node._value, node.inputs)
-        for i, operand in enumerate(node.operands):
-            if id(operand) in skipped:
-                term = functools.partial(_term, node.op, i, g, out, inputs, node.settings, textbook)
-                yield operand, term
-                yield from follow(operand, term, skipped)
-
     for node, g in grads.items():
         if node.stable and g is not None:
-            yield from follow(node, lambda g=g: g, set(map(id, node.stable.skipped)))  # type: ignore[misc]
+            skipped = set(node.stable.skipped)
+            paths = [(node, g)]
+            for result, incoming in paths:
+                out, inputs = _arguments(result, record)
+                for i, operand in enumerate(result.operands):
+                    if operand in skipped:
+                        step = (result.op, i, incoming, out, inputs, result.settings, textbook)
+                        paths.append((operand, functools.partial(_term, *step)))
+                        yield paths[-1]
+
+
+def _arguments(node: Tensor, record: bool) -> tuple[Array, Any]:
+    """What a rule is called with: tensors to record it, else the arrays."""
+    return (node, node.operands_as_used()) if record else (node._value, node.inputs)
 
 
 @np.errstate(all="ignore")
-def _term(op: Any, i: int, get: Any, out: Array, inputs: Any, settings: Any, textbook: bool) -> Any:
-    g = get()
+def _term(op: Any, i: int, g: Any, out: Array, inputs: Any, settings: Any, textbook: bool) -> Any:
+    g = g() if callable(g) else g
     part = op.apply_rule(i, g, out, inputs, settings)
     if op.elementwise and not textbook:
         part = np.where(g == 0, 0, part)
@@ -156,14 +162,17 @@ def _term(op: Any, i: int, get: Any, out: Array, inputs: Any, settings: Any, tex
 
 def add_up(terms: tuple[Any, ...]) -> Array:
     """The sum of gradient terms, in an array that shares memory with nothing."""
-    total = functools.reduce(operator.add, [t() if callable(t) else t for t in terms])
+    total: Array = None
+    for term in terms:
+        term = term() if callable(term) else term
+        total = term if total is None else total + term
     return total.detach() if hasattr(total, "operands") else np.array(total)
 
 
 @np.errstate(all="ignore")
 def local_gradients(node: Tensor, g: Array) -> tuple[Any, ...]:
     """`Tensor.local_gradients`."""
-    out, inputs = (node, node.operands_as_used()) if mode.tracer else (node._value, node.inputs)
+    out, inputs = _arguments(node, record=bool(mode.tracer))
     parts = []
     for i, x in enumerate(inputs):
         x = np.float64(x) if isinstance(x, int | float) and not isinstance(x, np.generic) else x

@@ -11,6 +11,7 @@ import numpy as np
 Array = Any
 
 SHARE_FROM_BYTES = 1 << 16  # below this, copying again is cheaper than looking for the last copy
+_FLOAT = np.dtype(float)
 _copies: weakref.WeakValueDictionary[tuple[Any, ...], np.ndarray] = weakref.WeakValueDictionary()
 
 # glibc hands a freed graph's memory back to the system, and the next step then faults every page in
@@ -54,7 +55,7 @@ def snapshot(data: Any) -> Array:
 
     A large array that enters many ops is held once, for as long as its contents stay the same.
     """
-    array = as_array(data)
+    array = data if type(data) is np.ndarray and data.dtype is _FLOAT else as_array(data)
     if array.nbytes < SHARE_FROM_BYTES:
         return freeze(array.copy("K"))
     place = (array.ctypes.data, array.shape, array.strides, array.dtype)

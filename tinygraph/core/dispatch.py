@@ -13,7 +13,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # What to call in place of a NumPy function when a tensor is among its arguments. `ops` fills it.
 # A ufunc of a library that tinygraph does not import is keyed by its name.
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+FUNCTIONS: dict[Any, Any] = {}
+NO_SETTINGS: dict[str, Any] = {}  # shared, and never written to
 
 
 def implements(*functions: Any) -> Callable[[F], F]:
@@ -46,11 +47,11 @@ def _without_out(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _operator(function: Any) -> Callable[..., Any]:
-    return lambda self, other: FUNCTIONS[function](self, other)
+    return lambda self, other: FUNCTIONS[function].apply((self, other), NO_SETTINGS)
 
 
 def _reflected(function: Any) -> Callable[..., Any]:
-    return lambda self, other: FUNCTIONS[function](other, self)
+    return lambda self, other: FUNCTIONS[function].apply((other, self), NO_SETTINGS)
 
 
 def _in_place(function: Any) -> Callable[..., Any]:
@@ -105,7 +106,7 @@ class ArrayLike:
     __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(np.floor_divide)
     __mod__, __rmod__, __imod__ = _arithmetic(np.remainder)
     __pow__, __rpow__, __ipow__ = _arithmetic(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _arithmetic(np.matmul)
+    __imatmul__ = _in_place(np.matmul)
     __and__, __rand__, __iand__ = _arithmetic(np.bitwise_and)
     __or__, __ror__, __ior__ = _arithmetic(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _arithmetic(np.bitwise_xor)
@@ -114,7 +115,6 @@ class ArrayLike:
     __eq__, __ne__ = _equality(np.equal, False), _equality(np.not_equal, True)
     __neg__, __pos__ = _method(np.negative), _method(np.positive)
     __abs__, __invert__ = _method(np.absolute), _method(np.invert)
-    __getitem__ = _operator(operator.getitem)
     __hash__ = object.__hash__  # by identity: the walk keeps tensors in dictionaries
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
@@ -129,6 +129,15 @@ class ArrayLike:
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
     at = property(_method("at"), doc="`t.at[index].set(v)` and `.add(v)` give a changed copy.")
+
+    def __matmul__(self, other: Any) -> Any:
+        return FUNCTIONS[np.matmul](self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return FUNCTIONS[np.matmul](other, self)
+
+    def __getitem__(self, index: Any) -> Any:
+        return FUNCTIONS[operator.getitem](self, index)
 
     def clip(self, min: Any = None, max: Any = None) -> Any:
         return FUNCTIONS[np.clip](self, min, max)

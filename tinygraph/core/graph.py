@@ -29,7 +29,7 @@ def backward_order(root: Tensor, since: int = 0) -> list[Tensor]:
     for node in found:
         if node.serial > since:
             for x in (node.stable.tensor,) if node.stable else node.operands:
-                if isinstance(x, ArrayLike) and x.requires_grad and x not in seen:
+                if x not in seen and isinstance(x, ArrayLike) and x.requires_grad:
                     seen.add(x)
                     found.append(x)
     found.sort(key=_serial, reverse=True)
@@ -98,8 +98,11 @@ def warn_if_growing(order: list[Tensor]) -> None:
         had_grad = getattr(old, "_grad", None) is not None
         return had_grad and old.shape == node.shape and not getattr(step, "requires_grad", False)
 
-    # The oldest tensor is a parameter. In a sound loop, each update has cleared its gradient.
-    if order[-1]._grad is None:
+    # In a sound loop, only parameters live on from one pass to the next.
+    for node in order:
+        if node._grad is not None and node.op is not None:
+            break
+    else:
         return
     turns: dict[Tensor, int] = {}
     for node in reversed(order):

@@ -8,11 +8,13 @@ So a rule may use only ops.
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray  # on the hot path, where `np.` costs a lookup
 
 from .data import Array, as_array, freeze
 from .messages import LIBRARY, describe
@@ -63,25 +65,28 @@ class Op:
         self.variadic_rule = rule
 
     def __call__(self, *operands: Any, **settings: Any) -> Any:
+        return self.apply(operands, settings)
+
+    def apply(self, operands: tuple[Any, ...], settings: dict[str, Any]) -> Any:
         values = []
         tensors = requires_grad = False
         for x in operands:
-            kind = type(x)
-            if kind is Tensor:
+            if type(x) is Tensor:
                 values.append(x._value)
                 tensors = True
                 if x.requires_grad:
                     requires_grad = True
-            elif kind in NUMBERS:
+            elif type(x) in NUMBERS:
                 values.append(x)
-            elif kind is Number:
+            elif type(x) is Number:
                 values.append(x._value.item())
                 tensors = True
             else:
-                return self._call_with_data(operands, settings)
+                return self._apply_to_data(operands, settings)
         if not tensors:
             return self.forward(*operands, **settings)
 
+        inputs = tuple(values)
         tracer = mode.tracer
         stable = None
         if self.respell and not (tracer and tracer.inlining):
@@ -90,31 +95,32 @@ class Op:
             if stable:
                 value = stable.tensor._value
             elif tracer:
-                value = tracer.compute(self, operands, values, settings)
+                value = tracer.compute(self, operands, inputs, settings)
             else:
-                value = self.forward(*values, **settings) if settings else self.forward(*values)
+                value = self.forward(*inputs, **settings) if settings else self.forward(*inputs)
         except ValueError as error:
             raise self._explained(error, operands) from None
 
-        kind = type(value)
-        if kind is np.ndarray and not tracer:
-            value = freeze(value)
-        elif kind in NUMBERS:  # only Python numbers went in
-            value = np.array(value)[()]
+        kind = Tensor
+        if type(value) is ndarray:
+            value = value if tracer else freeze(value)
+        elif type(value) in NUMBERS:  # only Python numbers went in
+            kind, value = Number, np.array(value)[()]
 
         # The user's line, in case this op has to be blamed for a NaN.
-        frame = sys._getframe(1)
+        frame = sys._getframe(2)
         while frame.f_code.co_filename.startswith(LIBRARY) and frame.f_back:
             frame = frame.f_back
 
-        out = object.__new__(Number if kind in NUMBERS else Tensor)
+        out = _new(kind)
         out._value = value
         out.op = self
         out.operands = operands
-        out.inputs = tuple(values)
+        out.inputs = inputs
         out.settings = settings
         out.stable = stable
-        out.origin = (frame.f_code, frame.f_lasti)
+        out.origin = frame.f_code
+        out.offset = frame.f_lasti
         out.serial = next_serial()
         out.name = out._grad = None
         out.requires_grad = requires_grad and self.differentiable
@@ -122,11 +128,12 @@ class Op:
             _cut(out)
         return out
 
-    def _call_with_data(self, operands: tuple[Any, ...], settings: dict[str, Any]) -> Any:
+    def _apply_to_data(self, operands: tuple[Any, ...], settings: dict[str, Any]) -> Any:
+        """Beside a tensor, plain data becomes a leaf. Without one, nothing is recorded."""
         for x in operands:
             if isinstance(x, Tensor):
                 entered = [y if type(y) in _READY else constant(y) for y in operands]
-                return Op.__call__(self, *entered, **settings)
+                return self.apply(tuple(entered), settings)
         arrays = [x if type(x) in NUMBERS else as_array(x) for x in operands]
         try:
             return self.forward(*arrays, **settings)
@@ -141,46 +148,35 @@ class Op:
         """What flows to operand `i`, in that operand's shape and dtype; None if nothing does."""
         part = self.apply_rule(i, g, out, inputs, settings)
         x = inputs[i]
-        if part is None or (part.shape == x.shape and part.dtype == x.dtype):
+        if part is None or type(part) is type(x) is float64:
+            return part
+        if part.shape == x.shape and part.dtype == x.dtype:
             return part
         return self.fit(part, x, out)
 
     def apply_rule(self, i: int, g: Array, out: Array, inputs: Any, settings: Any) -> Array:
         if self.variadic_rule:
             return self.variadic_rule(i, g, out, inputs, **settings)
-        if i >= len(self.rules):
+        try:
+            rule = self.rules[i]
+        except IndexError:
             raise NotImplementedError(
                 f"{self.name} has no derivative for operand {i + 1}: give it one rule per operand "
                 f"with {self.name}.defvjp(...), each taking (g, out, *operands, **settings)"
-            )
-        rule = self.rules[i]
+            ) from None
         return rule and (rule(g, out, *inputs, **settings) if settings else rule(g, out, *inputs))
 
     def fit(self, part: Array, x: Array, out: Array) -> Array:
         """Undo broadcasting: an entry that was used many times gets the sum of their gradients."""
-        if isinstance(part, Partial):
+        if type(part) is Partial:
             part = part.dense()
         if part.shape != x.shape:
-            added, stretched = self._broadcast_axes(part.shape, x.shape, out.shape)
+            added, stretched = _broadcast_axes(self.name, part.shape, x.shape, out.shape)
             if stretched:
                 part = np.add.reduce(part, axis=stretched, keepdims=True)
             if added:
                 part = np.add.reduce(part, axis=added)
         return part if part.dtype == x.dtype else part.astype(x.dtype)
-
-    def _broadcast_axes(self, got: Any, wanted: Any, out: Any) -> tuple[Any, Any]:
-        added = len(got) - len(wanted)
-        stretched = tuple(
-            [a for a in range(max(added, 0), len(got)) if got[a] != wanted[a - added]]
-        )
-        if added < 0 or any(wanted[a - added] != 1 for a in stretched) or (
-            got != out and (len(got) != len(out) or got[:-2] != out[:-2] or got[-2:] != wanted[-2:])
-        ):  # fmt: skip
-            raise ValueError(
-                f"the rule of {self.name} returned a gradient of shape {got} for an operand of "
-                f"shape {wanted}"
-            )
-        return tuple(range(added)), stretched
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -189,11 +185,26 @@ class Op:
         return _built_in, (self.name,)
 
 
+_new = object.__new__
 _READY = (Tensor, Number, *NUMBERS)
 
 
 def _built_in(name: str) -> Op:
     return OPS[name]
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_axes(name: str, got: Any, wanted: Any, out: Any) -> tuple[Any, Any]:
+    """The axes that broadcasting added to the shape `wanted`, and those that it stretched."""
+    added = len(got) - len(wanted)
+    stretched = tuple(a for a in range(max(added, 0), len(got)) if got[a] != wanted[a - added])
+    # A gradient may have the result's shape or, for a stack of matrices, the result's stack.
+    plausible = got == out or (len(got), got[:-2], got[-2:]) == (len(out), out[:-2], wanted[-2:])
+    if added < 0 or not plausible or any(wanted[a - added] != 1 for a in stretched):
+        raise ValueError(
+            f"the rule of {name} returned a gradient of shape {got} for an operand of shape {wanted}"
+        )
+    return tuple(range(added)), stretched
 
 
 def _no_broadcast(*operands: Any) -> str | None:

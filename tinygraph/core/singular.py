@@ -88,7 +88,7 @@ class CarefulPass:
             what = "derivative" if _finite(node) else "value"
             cause = (
                 f"it first arises in the {what} of {node.op.name}, which made {describe(node)} "
-                + (f"at {source_line(*node.origin)}" if node.origin else "")
+                + (f"at {source_line(node.origin, node.offset)}" if node.origin else "")
             )
         target = describe(spoiled[0], "an input")
         warn(f"the gradient for {target} holds NaN or infinity: {cause}", NumericalWarning)

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import backward as backprop
 from .data import Array, as_array, freeze, snapshot
-from .dispatch import FUNCTIONS, ArrayLike
+from .dispatch import FUNCTIONS, NO_SETTINGS, ArrayLike
 from .messages import describe, html_table
 from .mode import mode
 from .saving import reduce_tensor
@@ -35,7 +35,7 @@ class Tensor(ArrayLike):
     """An array that remembers how it was computed. `Tensor(value)` copies `value`."""
 
     __slots__ = (
-        "__weakref__", "_grad", "_value", "inputs", "name", "op", "operands", "origin",
+        "__weakref__", "_grad", "_value", "inputs", "name", "offset", "op", "operands", "origin",
         "requires_grad", "serial", "settings", "stable",
     )  # fmt: skip
 
@@ -46,7 +46,8 @@ class Tensor(ArrayLike):
     inputs: tuple[Array, ...]  # the values that the operands had when the op ran
     settings: dict[str, Any]  # the op's keyword arguments, such as `axis`
     stable: Stable | None
-    origin: Any  # the user's line as (code, offset); for data, a weak reference to the original
+    origin: Any  # the user's code that applied the op; for data, a weak reference to the original
+    offset: int  # where in that code
     serial: int
 
     def __init__(self, value: Any, requires_grad: bool = False, name: str | None = None) -> None:
@@ -61,7 +62,7 @@ class Tensor(ArrayLike):
         self._value, self.requires_grad, self.name = value, requires_grad, name
         self.op = self._grad = self.stable = self.origin = None
         self.operands = self.inputs = ()
-        self.settings = {}
+        self.settings = NO_SETTINGS
         self.serial = next_serial()
         return self
 
@@ -109,7 +110,7 @@ class Tensor(ArrayLike):
             mode.tracer.update_in_place(self)
         if self.op is not None or not self.requires_grad:
             return op(self, other)
-        if mode.grad and (getattr(other, "requires_grad", False) or not self._has_grad()):
+        if mode.grad and (getattr(other, "requires_grad", False) or self.grad is None):
             raise TypeError(
                 f"an in-place operator would overwrite the parameter {describe(self, 'given')}. To "
                 "compute with it, write `h = h + x`. To update it, call backward() first, or "
@@ -123,7 +124,9 @@ class Tensor(ArrayLike):
     @property
     def grad(self) -> Any:
         """What the last `backward()` found: an array of this shape and dtype, or None."""
-        if self._has_grad() and type(self._grad) is tuple:
+        if mode.tracer:
+            mode.tracer.read_grad(self)
+        if type(self._grad) is tuple:
             self._grad = backprop.add_up(self._grad)
         return self._grad
 
@@ -137,11 +140,6 @@ class Tensor(ArrayLike):
         if mode.tracer:
             mode.tracer.write_grad(self)
         self._grad = new
-
-    def _has_grad(self) -> bool:
-        if mode.tracer:
-            mode.tracer.read_grad(self)
-        return self._grad is not None
 
     def backward(self, grad: Any = None, *, accumulate: bool = False) -> None:
         """Set `.grad` on every tensor between the parameters and this one.

@@ -28,7 +28,7 @@ def extra_names(tensors: list[Tensor], wanted: Iterable[Tensor]) -> dict[Tensor,
         by_place = collections.defaultdict(list)
         for t in tensors:
             if t.operands and t.origin:
-                by_place[t.origin, t.op].append(t)
+                by_place[t.origin, t.offset, t.op].append(t)
         for *earlier, last in by_place.values():
             if last.name is not None:
                 unnamed = [t for t in earlier if t.name is None]
