@@ -117,8 +117,9 @@ class Adam(Optimizer):
         t.value = t.value + 1
         v.value = beta1 * v.value + (1 - beta1) * g
         s.value = beta2 * s.value + (1 - beta2) * g * g
-        v_corrected = v.value / (1 - beta1**t.value).astype(g.dtype)
-        s_corrected = s.value / (1 - beta2**t.value).astype(g.dtype)
+        # Multiplying an array by a reciprocal is several times quicker than dividing it.
+        v_corrected = v.value * (1 / (1 - beta1**t.value)).astype(g.dtype)
+        s_corrected = s.value * (1 / (1 - beta2**t.value)).astype(g.dtype)
         return v_corrected / (np.sqrt(s_corrected) + self.eps)
 
 

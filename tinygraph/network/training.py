@@ -128,8 +128,9 @@ class Trainer:
         self, X: np.ndarray, Y: np.ndarray, steps: int, batches: Batches | None, progress: bool
     ) -> History:
         started = time.perf_counter()
-        # A full batch is read fastest along the examples; a transposed table lies the other way.
-        args = (X, Y, batches.table) if batches else tuple(map(np.ascontiguousarray, (X, Y)))
+        # A full batch is read fastest along the examples, and a mini-batch example by example.
+        args = tuple(np.asarray(data, order="F" if batches else "C") for data in (X, Y))
+        args += (batches.table,) if batches else ()
         compiles = steps > 0 and self._worth_compiling(steps, batch_size=args[-1].shape[1])
         repeat = self.compiled.repeat if compiles else self._repeat_eagerly
         losses = np.empty(steps, X.dtype)

@@ -25,7 +25,7 @@ _HEADER = object.__basicsize__
 _TYPE, _ITEMS = _HEADER - 8, tuple.__basicsize__
 _DATA, _NDIM, _SHAPE, _DTYPE, _FLAGS = (_HEADER + 8 * field for field in (0, 1, 2, 5, 6))
 
-PATIENCE = 400  # times that an idle helper thread gives way before it goes back to sleep
+PATIENCE = 100_000  # looks for work, some 200 µs, before an idle helper thread goes back to sleep
 
 
 class Driver:
@@ -272,6 +272,20 @@ finish:
 _SHARING = """
 declare i32 @sched_yield()
 
+; Waiting is mostly spinning, as work is due within microseconds. Now and then the thread gives way,
+; in case the one it waits for needs this core.
+define internal void @relax(i64 %turn) nounwind noinline {{
+entry:
+  %phase = and i64 %turn, 4095
+  %due = icmp eq i64 %phase, 4095
+  br i1 %due, label %yield, label %finish
+yield:
+  {give_way}
+  br label %finish
+finish:
+  ret void
+}}
+
 ; Take one chunk and run it, if any is left. The ticket holds the sweep's number in its high half,
 ; and the number of chunks not yet taken in its low half.
 define internal i1 @work(ptr %workspace, ptr %tiles) nounwind noinline {{
@@ -315,11 +329,13 @@ working:
   %worked = call i1 @work(ptr %workspace, ptr %tiles)
   br i1 %worked, label %working, label %look
 look:
+  %turns = phi i64 [0, %working], [%turns.next, %wait]
   %done = load atomic i64, ptr %done.at acquire, align 8
   %all = icmp eq i64 %done, %chunks
   br i1 %all, label %finish, label %wait
 wait:
-  {give_way}
+  call void @relax(i64 %turns)
+  %turns.next = add i64 %turns, 1
   br label %look
 finish:
   ret void
@@ -334,7 +350,7 @@ working:
   %worked = call i1 @work(ptr %workspace, ptr %tiles)
   br i1 %worked, label %working, label %wait
 wait:
-  {give_way}
+  call void @relax(i64 %idle)
   %idle.next = add i64 %idle, 1
   %patient = icmp slt i64 %idle, {PATIENCE}
   br i1 %patient, label %working, label %finish

@@ -15,6 +15,8 @@ from .instructions import ELEMENTWISE, LIBRARY_CALLS, REDUCTIONS, working_dtype
 
 # x[i, j, ...] with one array of integers per axis, all in range.
 gather = Op(lambda x, *indices: x[indices], "gather", differentiable=False)
+# The same for whole rows or columns of a matrix, which is quicker.
+take = Op(np.take, "take", differentiable=False)
 
 VIEWS = ("transpose", "broadcast_to", "getitem", "reshape")
 ONE_HOT_UP_TO = 64  # classes; up to here, picking by label is a mask and a sum, which fuse
@@ -46,7 +48,7 @@ def has_kernel(node: Node) -> bool:
         return len(indices) == len(node.args) and all(
             _picked(node.shape, index) == arg.shape for index, arg in zip(indices, node.args)
         )
-    return name in REDUCTIONS or name in VIEWS or name == "gather"
+    return name in REDUCTIONS or name in VIEWS or node.op in (gather, take)
 
 
 def _picked(shape: tuple[int, ...], index: Any) -> tuple[int, ...]:
@@ -59,7 +61,7 @@ def _step(name: str, *args: Any, shape: Any = None, dtype: Any = None, **setting
     if name in ("reshape", "scatter"):
         settings["shape"] = shape
     shape = np.broadcast_shapes(*[arg.shape for arg in nodes]) if shape is None else shape
-    op = gather if name == "gather" else OPS[name]
+    op = {"gather": gather, "take": take}.get(name) or OPS[name]
     return Node(op, nodes, tuple(shape), np.dtype(dtype or nodes[0].dtype), settings)
 
 
@@ -168,6 +170,9 @@ def _gather(node: Node, index: Any, checks: list[Node]) -> Node | None:
     last = first + len(arrays)
     if any(item != slice(None) for item in index[:first] + index[last:]):
         return None
+    if len(x.shape) == len(node.shape) == 2 and len(arrays) == len(arrays[0].shape) == 1:
+        picks = _in_range(arrays[0], x.shape[first], checks)
+        return _step("take", x, picks, shape=node.shape, axis=first)
     after = len(x.shape) - last
     along = lambda n, trailing: np.arange(n).reshape(n, *[1] * trailing)
     indices = [

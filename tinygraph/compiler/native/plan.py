@@ -12,18 +12,19 @@ import numpy as np
 from ...core.op import OPS
 from ...program.ir import Node, Program, constant
 from ...program.simplify import kind
+from .columns import Columns
 from .fusion import fuse, is_pointwise
 from .instructions import REDUCTIONS, neutral_number
 from .loops import Loop, Sink
 from .memory import Buffer, View, aligned, allocate, new_view, row_major
-from .products import Product, Transpose
+from .products import Product
 from .target import Target
 from .tiling import Tiling, is_view, loop_shape, root_of, tile, work
 
-Kernel = Loop | Product | Transpose
+Kernel = Loop | Product | Columns
 
 TILE_BYTES = 40_000  # of values per tile, to stay in the first-level cache
-CHUNK_WORK = 8_000  # vector instructions; a smaller chunk is not worth handing to a thread
+CHUNK_WORK = 15_000  # vector instructions; a smaller chunk is not worth handing to a thread
 MAX_CHUNKS = 32
 
 
@@ -127,10 +128,15 @@ class Plan:
         return self._staged[view].permute([order.index(a) for a in range(len(order))])
 
     def _new_tile(self, shape: tuple[int, ...], dtype: np.dtype, axis: int) -> View:
+        return new_view("tile", shape, dtype, axis, self._pitch(dtype))
+
+    def _pitch(self, dtype: np.dtype) -> int:
+        """One vector more keeps a tile's rows from all falling on the same few cache sets."""
         assert self.sweep
-        # One vector more keeps the rows from all falling on the same few cache sets.
-        pitch = self.sweep.tile + self.target.vector_bytes // dtype.itemsize
-        return new_view("tile", shape, dtype, axis, pitch)
+        vector = self.target.vector_bytes // dtype.itemsize
+        if self.tiling.length <= self.lanes:
+            return max(self.lanes, vector * (dtype.kind == "f"))
+        return self.sweep.tile + vector
 
     def _whole(self, node: Node) -> View:
         self.views[node] = self.homes.get(node) or new_view("arena", node.shape, node.dtype)
@@ -176,7 +182,7 @@ class Plan:
         if len(source.shape) == 2 and source.dtype.kind == "f" and not (how or source.is_tile):
             across = source.strides[0] == result.strides[1] == 1 and source.strides[1] > 1
             if across and axis != 0 and min(source.shape) > 2:
-                return self._add(Transpose(source, result, axis is not None))
+                return self._add(Columns(source, result, axis is not None))
         x = Node(None, (), source.shape, source.dtype)
         self._add(Loop(source.shape, axis, {x: source}, [Sink(x, result, how)]))
 
@@ -201,8 +207,9 @@ class Plan:
         # Many sums call for long tiles, as each tile ends with adding up the lanes of every sum.
         unit = 4 * self.lanes
         units = min(max(TILE_BYTES // (unit * per_lane + 1), 2 if sums < 2000 else 4), 8)
-        most = min(total / CHUNK_WORK, total / (4 * sums + 1) * self.lanes / 4, MAX_CHUNKS)
-        most = min(most, 2**19 / (sums + 1) + 2, math.ceil(length / unit))
+        # Each chunk's sums cross to another core's cache to be added up, which must stay cheap.
+        most = min(total / CHUNK_WORK, MAX_CHUNKS, math.ceil(length / unit))
+        most = min(most, max(2, min(total / (50 * sums + 1), 2**19 / (sums + 1))))
         chunks = 2 ** int(math.log2(most)) if most >= 2 else 1
         tiles = chunks * math.ceil(length / (chunks * units * unit))
         size = math.ceil(length / (tiles * unit)) * unit
@@ -210,11 +217,10 @@ class Plan:
 
     def _plan_groups(self, nodes: list[Node]) -> None:
         for group in fuse(nodes, self.tiling.axis):
-            plan = {"matmul": self._product, "scatter": self._scatter, "reshape": self._reshape}
-            if name := plan.get(kind(group[0]) or ""):
-                name(group[0])
-            else:
+            if is_pointwise(group[0]) or kind(group[0]) in REDUCTIONS:
                 self._loop(group)
+            else:
+                getattr(self, f"_{kind(group[0])}")(group[0])
             for node in group:
                 if node in self.tiles and self._needed_whole(node):
                     self._copy(self.tiles[node], self._whole(node), self.tiling.axis[node])
@@ -249,11 +255,14 @@ class Plan:
 
     def _reshape(self, node: Node) -> None:
         source, result, axis = self._operand(node, 0), self._result(node), self._axis(node.args[0])
-        pitch = 1
-        if self.sweep:
-            pitch = self.sweep.tile + self.target.vector_bytes // node.dtype.itemsize
-        strides = row_major(source.shape, axis, pitch)
+        strides = row_major(source.shape, axis, self._pitch(node.dtype) if self.sweep else 1)
         self._copy(source, replace(result, shape=source.shape, strides=strides), axis)
+
+    def _take(self, node: Node) -> None:
+        source, picks, result = self.view(node.args[0]), self._operand(node, 1), self._result(node)
+        if node.settings["axis"] == 0:
+            source, result = _swap(source), _swap(result)
+        self._add(Columns(source, result, bool(self.sweep), picks))
 
     def _scatter(self, node: Node) -> None:
         sources = [self._operand(node, i) for i in range(len(node.args))]
@@ -261,7 +270,7 @@ class Plan:
         for arg, source, index in zip(node.args, sources, node.settings["indices"]):
             self._copy(source, result.index(index), self._axis(arg), "sum")
 
-    def _product(self, node: Node) -> None:
+    def _matmul(self, node: Node) -> None:
         if not self.sweep:
             return self._whole_product(node)
         a, b = (self._operand(node, i, as_tile=True) for i in (0, 1))

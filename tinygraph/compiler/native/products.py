@@ -1,4 +1,4 @@
-"""Kernels for matrix products, which keep a block of the result in registers; and for transposing."""
+"""The kernel for matrix products, which keeps a block of the result in registers."""
 
 from __future__ import annotations
 
@@ -167,49 +167,3 @@ def _sum_lanes(b: Builder, vectors: list[Vector]) -> list[Vector]:
             for x, y in pairs
         ]
     return vectors
-
-
-@dataclass
-class Transpose:
-    """Copies a matrix whose columns are contiguous into one whose rows are, by square blocks."""
-
-    source: View
-    result: View
-    tiled: bool  # along the columns
-
-    def operands(self) -> list[tuple[View, int | None]]:
-        return [(view, 1 if self.tiled else None) for view in (self.source, self.result)]
-
-    def emit(self, b: Builder, target: Target, pointers: list[str], count: Any, whole: int) -> None:
-        dtype, (rows, columns) = self.source.dtype, self.source.shape
-        columns = count if self.tiled else columns
-        lanes = target.vector_bytes // dtype.itemsize
-        last = columns - 1 if isinstance(columns, int) else b.let(f"sub i64 {columns}, 1")
-        b.module.declarations["declare i64 @llvm.smin.i64(i64, i64)"] = None
-
-        def strip(j: Any) -> None:
-            mask = None if self.tiled else b.mask(j, columns, lanes)
-            starts = []
-            for c in range(lanes):  # past the end, the last column is read again
-                column = b.let(
-                    f"call i64 @llvm.smin.i64(i64 {b.let(f'add i64 {j}, {c}')}, i64 {last})"
-                )
-                starts.append(b.at(pointers[0], dtype, (column, self.source.strides[1])))
-
-            def block(i: Any, height: int) -> None:
-                short = b.mask(0, height, lanes)
-                vectors = [b.load(b.at(p, dtype, (i, 1)), dtype, lanes, 1, short) for p in starts]
-                for _ in range(lanes.bit_length() - 1):  # this many perfect shuffles transpose
-                    low = [i // 2 + i % 2 * lanes for i in range(lanes)]
-                    halves = (low, [i + lanes // 2 for i in low])
-                    pairs = zip(vectors, vectors[lanes // 2 :])
-                    vectors = [b.shuffle(x, y, picks) for x, y in pairs for picks in halves]
-                corner = b.at(pointers[1], dtype, (i, self.result.strides[0]), (j, 1))
-                for r in range(height):
-                    b.store(vectors[r], b.at(corner, dtype, (r, self.result.strides[0])), 1, mask)
-
-            b.loop(0, rows - rows % lanes, lanes, lambda i: block(i, lanes))
-            if rows % lanes:
-                block(rows - rows % lanes, rows % lanes)
-
-        b.loop(0, columns, lanes, strip)

@@ -80,6 +80,8 @@ def _loops(node: Node) -> list[list[Axis]]:
         ]
     if name == "matmul" and rank == 2:
         return [[(node, 0), (x, 0)], [(node, 1), (args[1], 1)], [(x, 1), (args[1], 0)]]
+    if name == "take":
+        return [[(node, node.settings["axis"]), (args[1], 0)]]
     if name == "transpose":
         return [[(node, a), (x, b)] for a, b in enumerate(node.settings["axes"])]
     if name == "reshape":
@@ -105,7 +107,8 @@ class Tiling:
     def in_step(self, node: Node, i: int) -> bool:
         """Whether a tile of `node` needs only the same tile of the array behind operand i."""
         arg = node.args[i]
-        if node not in self.follows or arg not in self.axis or (kind(node), i) == ("gather", 0):
+        looked_up = i == 0 and kind(node) in ("gather", "take")
+        if node not in self.follows or arg not in self.axis or looked_up:
             return False
         while is_view(arg) and arg in self.follows:
             arg = arg.args[0]
@@ -163,6 +166,15 @@ def tile(program: Program, column_major: set[Node], lanes: int) -> Tiling:
                 stage = tiling.stage.get(root_of(arg), 0)
                 earliest = max(earliest, stage + (stage % 2 and not tiling.in_step(node, i)))
             tiling.stage[node] = earliest + (earliest % 2 != (node in tiling.follows))
+
+    # A pointwise step on whole arrays waits for its users, so that it can fuse with them.
+    needed: dict[Node, int] = {}
+    for node in reversed(steps):
+        if not is_view(node):
+            if kind(node) in ELEMENTWISE and node in needed and node not in tiling.follows:
+                tiling.stage[node] = needed[node] - needed[node] % 2
+            for source in map(root_of, node.args):
+                needed[source] = min(needed.get(source, tiling.stage[node]), tiling.stage[node])
     return tiling
 
 

@@ -1,0 +1,70 @@
+"""The kernel that copies a matrix column by column: for transposing, and for mini-batches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .builder import INT, Builder
+from .memory import View
+from .target import Target
+
+
+@dataclass
+class Columns:
+    """result = source, or with `picks`, result = source[:, picks]."""
+
+    source: View
+    result: View
+    tiled: bool  # along the result's columns
+    picks: View | None = None
+
+    def operands(self) -> list[tuple[View, int | None]]:
+        columns = 1 if self.tiled else None
+        if self.picks:
+            return [(self.source, None), (self.result, columns), (self.picks, columns and 0)]
+        return [(self.source, columns), (self.result, columns)]
+
+    def emit(self, b: Builder, target: Target, pointers: list[str], count: Any, whole: int) -> None:
+        source, result = self.source, self.result
+        dtype, rows = source.dtype, source.shape[0]
+        columns = count if self.tiled else result.shape[1]
+        last = b.let(f"sub i64 {columns}, 1")
+        b.module.declarations["declare i64 @llvm.umin.i64(i64, i64)"] = None
+        at_most = lambda j, limit: b.let(f"call i64 @llvm.umin.i64(i64 {j}, i64 {limit})")
+
+        def column(j: Any) -> str:
+            """Where column j starts. No j, and no pick, leads outside the source."""
+            j = at_most(j, last)
+            if self.picks:
+                pick = b.let(f"load i64, ptr {b.at(pointers[2], INT, (j, self.picks.strides[0]))}")
+                j = at_most(pick, source.shape[1] - 1)
+            return b.at(pointers[0], dtype, (j, source.strides[1]))
+
+        def place(i: Any, j: Any) -> str:
+            return b.at(pointers[1], dtype, (i, result.strides[0]), (j, result.strides[1]))
+
+        by_blocks = source.strides[0] == result.strides[1] == 1 and rows > 2 and dtype.kind == "f"
+        lanes = target.vector_bytes // dtype.itemsize if by_blocks else 1
+
+        def strip(j: Any) -> None:
+            mask = None if self.tiled else b.mask(j, columns, lanes)
+            starts = [column(b.let(f"add i64 {j}, {c}")) for c in range(lanes)]
+
+            def block(i: Any, height: int) -> None:
+                short, down = b.mask(0, height, lanes), (i, source.strides[0])
+                vectors = [b.load(b.at(p, dtype, down), dtype, lanes, 1, short) for p in starts]
+                low = [n // 2 + n % 2 * lanes for n in range(lanes)]
+                halves = (low, [n + lanes // 2 for n in low])
+                for _ in range(lanes.bit_length() - 1):  # this many perfect shuffles transpose
+                    pairs = zip(vectors, vectors[lanes // 2 :])
+                    vectors = [b.shuffle(x, y, half) for x, y in pairs for half in halves]
+                corner = place(i, j)
+                for r in range(height):
+                    b.store(vectors[r], b.at(corner, dtype, (r, result.strides[0])), 1, mask)
+
+            b.loop(0, rows - rows % lanes, lanes, lambda i: block(i, lanes))
+            if rows % lanes:
+                block(rows - rows % lanes, rows % lanes)
+
+        b.loop(0, columns, lanes, strip)
