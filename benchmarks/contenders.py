@@ -68,7 +68,7 @@ def numpy_gradient(case):
     if isinstance(case, Net):
         params, X, Y = case.data()
         yield "NumPy", functools.partial(by_hand, case, params, X, Y)
-        if case.size == "products":
+        if case.size == "products" and not case.rows:
             dZ = params[0] @ X
             yield "products alone", lambda: (params[0] @ X, dZ @ X.T) and None
 

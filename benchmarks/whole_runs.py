@@ -58,7 +58,9 @@ SCALAR_SETUPS = {
     "tinygraph": "from tinygraph import parameter as make",
 }
 
-IMPORT = "import time, numpy; t = time.perf_counter(); import tinygraph; print(time.perf_counter() - t)"
+IMPORT = (
+    "import time, numpy; t = time.perf_counter(); import tinygraph; print(time.perf_counter() - t)"
+)
 
 COMPILING = """
 import resource, time, timeit
@@ -98,7 +100,9 @@ def python(code):
     runs = []
     for threads in (1, 2) * 3:
         start, folder = time.perf_counter(), Path(__file__).parent
-        printed = subprocess.check_output([sys.executable, "-c", code], cwd=folder, **limited_to(threads))
+        printed = subprocess.check_output(
+            [sys.executable, "-c", code], cwd=folder, **limited_to(threads)
+        )
         runs.append([time.perf_counter() - start, *map(float, printed.split())])
     return np.min(runs, axis=0)
 

@@ -158,5 +158,15 @@ def as_numpy(program: Program) -> str:
         source.add(f"# {name}: {node.dtype}, shape {node.shape}")
     body = Body(source, names, program, "numpy", set(), readable=True)
     source.add(f"return {', '.join(body._text(node).code for node in program.outputs)}")
+    supplied = [(name, x) for name, x in source.namespace.items() if name not in ("np", "MISS")]
+    source.lines[len(names) : len(names)] = [_definition(name, x) for name, x in supplied]
     text = source.text(f"program({', '.join(names.values())})")
     return text.replace("return MISS", 'raise ValueError("these inputs take another path")')
+
+
+def _definition(name: str, x: Any) -> str:
+    if not isinstance(x, np.ndarray):
+        return f"# {name}: {type(x).__name__}"
+    if not (0 < x.size <= 100 and np.isfinite(x).all()):
+        return f"# {name}: a constant, {x.dtype}, shape {x.shape}"
+    return f"{name} = np.array({x.tolist()}, np.{x.dtype.type.__name__})"

@@ -13,7 +13,7 @@ import numpy as np
 from ..core.data import Array
 from ..core.tensor import Tensor, constant, parameter
 from ..optim import Optimizer
-from . import by_hand, passes
+from . import by_hand, passes, prediction
 from .examples import as_inputs, as_labels
 
 if TYPE_CHECKING:
@@ -75,12 +75,9 @@ class Network:
 
     def predict(self, X: Any) -> Array:
         """0 or 1 after a sigmoid, class indices of shape (1, m) after a softmax, else values."""
-        A = self(X)
-        if self.activations[-1] == "sigmoid":
-            return (A > 0.5).astype(int)
-        if self.activations[-1] == "softmax":
-            return np.argmax(A, axis=0).reshape(1, A.shape[1])
-        return A
+        if self.activations[-1] not in ("sigmoid", "softmax"):
+            return self(X)
+        return prediction.classes(self, self._inputs(X))
 
     def accuracy(self, X: Any, Y: Any) -> float:
         """The share of the labels that `predict` gets right."""

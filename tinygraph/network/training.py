@@ -22,6 +22,7 @@ from ..core.mode import gradients_flow
 from ..core.tensor import Tensor
 from ..optim import SGD, Adam, Optimizer, RMSprop
 from . import passes
+from .prediction import COMPILE_SECONDS, eager_seconds
 
 if TYPE_CHECKING:
     from .model import Network
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 OPTIMIZERS = {"sgd": (SGD, 0.1), "rmsprop": (RMSprop, 0.01), "adam": (Adam, 0.01)}  # with their lr
 CHUNK_SECONDS = 0.1
 CHUNK_INDICES = 1 << 18  # how many examples' indices are shuffled ahead
-COMPILE_SECONDS = 0.05  # about what compiling costs
 QUIET_SECONDS = 1  # a shorter run shows no progress bar
 BLOW_UP = 1e15  # a loss that has grown this many times has diverged, even if it is still finite
 
@@ -165,12 +165,8 @@ class Trainer:
         return History(losses, backend, time.perf_counter() - started)
 
     def _worth_compiling(self, steps: int, batch_size: int) -> bool:
-        """Whether the steps so far, these included, would take longer eagerly than compiling does.
-
-        The time is estimated from the sizes, not measured, so that a run can be repeated exactly.
-        """
-        arithmetic = sum(p.size + 20 * len(p) for p in self.parameters.values()) * batch_size
-        self.eager_seconds += steps * (25e-6 * len(self.parameters) + 1e-10 * arithmetic)
+        """Whether the steps so far, these included, would take longer eagerly than compiling."""
+        self.eager_seconds += steps * eager_seconds(self.parameters, batch_size)
         return self.backend != "auto" or self.eager_seconds > COMPILE_SECONDS
 
     def _repeat_eagerly(self, n: int, *args: np.ndarray) -> list[float]:

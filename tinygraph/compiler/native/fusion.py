@@ -7,8 +7,10 @@ from typing import Any
 
 from ...program.ir import Node
 from ...program.simplify import kind
-from .instructions import ELEMENTWISE, REDUCTIONS
+from .instructions import COST, ELEMENTWISE, REDUCTIONS
 from .tiling import loop_shape, root_of
+
+MAX_INSTRUCTIONS = 500  # in one loop; LLVM's time grows faster than a loop's length
 
 
 def is_pointwise(node: Node) -> bool:
@@ -47,4 +49,17 @@ def fuse(steps: list[Node], axis: dict[Node, int]) -> list[list[Node]]:
         looped = node.args[0] if kind(node) in REDUCTIONS else node
         shares = is_pointwise(node) or kind(node) in REDUCTIONS
         groups[level[node], (looped.shape, axis.get(looped)) if shares else node].append(node)
-    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+    ordered = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+    return [part for group in ordered for part in _bounded(group)]
+
+
+def _bounded(group: list[Node]) -> list[list[Node]]:
+    parts: list[list[Node]] = [[]]
+    length = 0
+    for node in group:
+        if length > MAX_INSTRUCTIONS:
+            parts.append([])
+            length = 0
+        parts[-1].append(node)
+        length += min(COST.get(kind(node) or "", 1), 30)
+    return parts

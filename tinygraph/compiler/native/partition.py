@@ -7,88 +7,102 @@ from typing import Any
 
 from ...program.ir import Node, Program, in_order
 from ...program.simplify import kind
+from . import threads
+from .instructions import COST
 from .lowering import VIEWS, has_kernel, lower
 from .piece import NativePiece
+from .tiling import choose_axis
 
-# A product goes to BLAS when the matrix beside the long axis has this many bytes. It then no
-# longer stays in cache while the tiles go by.
-BLAS_FROM_BYTES = 1 << 21
-MAX_STEPS = 20_000  # a longer program takes LLVM longer than it can save
+MAX_COST = 60_000  # instructions; for more, LLVM takes many seconds
 WORTH_A_CALL = 3  # steps; fewer are as quick in NumPy
 
 
 def partition(program: Program, column_major: set[Node], always: bool) -> tuple[Program, list[Any]]:
-    """The lowered program and its parts in order, each a step or a `NativePiece`."""
+    """The lowered program and its parts in order, each a step or a `NativePiece`.
+
+    With `always`, every step that has a kernel gets it, whether that pays or not.
+    """
     lowered = lower(program)
     steps = lowered.steps
-    if len(steps) > MAX_STEPS and not always:
+    if not always and sum(min(COST.get(kind(node) or "", 1), 30) for node in steps) > MAX_COST:
+        return program, program.steps
+    groups = _group(lowered, column_major, always)
+    if not any(native for native, _ in groups):
         return program, program.steps
 
-    # Even levels are native. Each step runs as early as it can; a view goes with its user.
-    level: dict[Node, int] = {}
-    levels: dict[int, list[Node]] = defaultdict(list)
-    for node in steps:
-        earliest = max(level.get(arg, 0) for arg in node.args)
-        if kind(node) in VIEWS and has_kernel(node):
-            level[node] = earliest
-            continue
-        native = has_kernel(node) and not _for_blas(node)
-        level[node] = earliest + (earliest % 2 == native)
-        levels[level[node]].append(node)
-
-    ends = (*lowered.outputs, *lowered.checks)
-    whole = set(levels) == {0}
-    groups: list[list[Node]] = []
-    native_groups = set()
-    for n, nodes in sorted(levels.items()):
-        if n % 2 == 0 and (always or whole or len(nodes) >= WORTH_A_CALL):
-            groups.append(nodes)
-            native_groups.add(id(nodes))
-        else:
-            groups += [[node] for node in nodes]
-    if not native_groups:
-        return program, program.steps
-
-    computed = {node for nodes in levels.values() for node in nodes}
+    # A view belongs to no group: machine code takes it as strides, and NumPy just before its use.
+    home = {node: i for i, (_, nodes) in enumerate(groups) for node in nodes}
 
     def root(node: Node) -> Node:
-        while node.op and node not in computed:
+        while node.op and node not in home:
             node = node.args[0]
         return node
 
-    home = {node: id(group) for group in groups for node in group}
-    needed = {root(node) for node in lowered.outputs}
-    needed.update(
-        root(arg) for node in computed for arg in node.args if home.get(root(arg)) != home[node]
-    )
     parts: list[Any] = []
-    written: set[Node] = set()
+    ready = set(home)
 
-    def write_views(node: Node) -> None:
-        chain = []
-        while node.op and node not in computed and node not in written:
-            chain.append(node)
-            node = node.args[0]
-        written.update(chain)
-        parts.extend(reversed(chain))
+    def write_views(nodes: Any) -> None:
+        for node in nodes:
+            chain = []
+            while node.op and node not in ready:
+                chain.append(node)
+                node = node.args[0]
+            ready.update(chain)
+            parts.extend(reversed(chain))
 
-    for group in groups:
-        if id(group) not in native_groups:
-            for arg in group[0].args:
-                write_views(arg)
-            parts.append(group[0])
+    whole = len(groups) == 1
+    passed_on = {root(a) for node in home for a in node.args if home.get(root(a)) != home[node]}
+    for i, (native, nodes) in enumerate(groups):
+        if not native:
+            for node in nodes:
+                write_views(node.args)
+                parts.append(node)
             continue
-        inside = lambda node, group=group: home.get(root(node)) == id(group)
-        checks = [node for node in lowered.checks if inside(node)]
-        results = [node for node in lowered.outputs if whole or inside(node)]
-        outputs = list(dict.fromkeys([*results, *[n for n in group if n in needed and not whole]]))
-        sources = [root(arg) for node in group for arg in node.args] + list(map(root, outputs))
-        inputs = [n for n in dict.fromkeys(sources) if not inside(n) and not n.is_constant]
+        checks = [node for node in lowered.checks if home.get(root(node)) == i]
+        results = [node for node in lowered.outputs if whole or home.get(root(node)) == i]
+        outputs = list(dict.fromkeys([*results, *[node for node in nodes if node in passed_on]]))
+        sources = map(root, [*[arg for node in nodes for arg in node.args], *outputs])
+        inputs = [n for n in dict.fromkeys(sources) if home.get(n) != i and not n.is_constant]
         parts.append(NativePiece(_cut_out(inputs, outputs, checks), inputs, outputs, column_major))
-        written.update(outputs, checks)
-    for node in ends:
-        write_views(node)
+        ready.update(outputs, checks)
+    write_views([*lowered.outputs, *lowered.checks])
     return lowered, parts
+
+
+def _group(
+    program: Program, column_major: set[Node], always: bool
+) -> list[tuple[bool, list[Node]]]:
+    """Runs of steps, each (native or not, its steps). Each step comes as early as it can."""
+    steps = program.steps
+    compilable = [node for node in steps if has_kernel(node)]
+    native = set(compilable)
+    if large := [node for node in compilable if _matrix_bytes(node) >= 1 << 16]:
+        tiled = choose_axis(compilable, set(program.outputs), column_major, lanes=8).follows
+        native -= {node for node in large if _better_in_blas(node, node in tiled)}
+
+    level: dict[Node, int] = {}  # even levels are native
+    levels: dict[int, list[Node]] = defaultdict(list)
+    for node in steps:
+        level[node] = max(level.get(arg, 0) for arg in node.args)
+        if not (kind(node) in VIEWS and node in native):
+            level[node] += level[node] % 2 == (node in native)
+            levels[level[node]].append(node)
+    pays = lambda nodes: always or len(nodes) >= WORTH_A_CALL
+    return [(n % 2 == 0 and pays(nodes), nodes) for n, nodes in sorted(levels.items())]
+
+
+def _matrix_bytes(node: Node) -> int:
+    """For a product with no short side: the size of the matrix beside its longest axis."""
+    if kind(node) != "matmul":
+        return 0
+    short, middle, _ = sorted([*node.shape[-2:], node.args[0].shape[-1]])
+    return short * middle * node.dtype.itemsize * (short >= 32)
+
+
+def _better_in_blas(node: Node, tiled: bool) -> bool:
+    """Only tiles keep a large product in cache, and its sums let only a few threads share it."""
+    limit = 1 << 21 if threads.allowed() > 4 else 1 << 25
+    return not tiled or _matrix_bytes(node) >= limit
 
 
 def _cut_out(inputs: list[Node], outputs: list[Node], checks: list[Node]) -> Program:
@@ -97,10 +111,3 @@ def _cut_out(inputs: list[Node], outputs: list[Node], checks: list[Node]) -> Pro
     for node in in_order([*outputs, *checks], given=inputs):
         new[node] = node.with_args(new[arg] for arg in node.args)
     return Program(*[tuple(new[node] for node in nodes) for nodes in (inputs, outputs, checks)])
-
-
-def _for_blas(node: Node) -> bool:
-    if kind(node) != "matmul":
-        return False
-    short, middle, _ = sorted([*node.shape[-2:], node.args[0].shape[-1]])
-    return short >= 64 and short * middle * node.dtype.itemsize >= BLAS_FROM_BYTES

@@ -114,7 +114,12 @@ class Plan:
         view = self.view(arg, self.tiling.in_step(node, i))
         axis = self.tiling.axis.get(arg)
         if not self.sweep or axis is None:
-            return view
+            transposed = (
+                len(view.shape) == 2
+                and view.strides[0] == 1 < view.strides[1]
+                and view.shape[1] > 8
+            )
+            return self._contiguous(view) if transposed and not self.sweep else view
         if view.strides[axis] == 1 and view.is_tile:
             return view
         if not as_tile and view.strides[axis] in (0, 1):

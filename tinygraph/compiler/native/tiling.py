@@ -117,6 +117,15 @@ class Tiling:
 
 def tile(program: Program, column_major: set[Node], lanes: int) -> Tiling:
     steps = program.steps
+    tiling = choose_axis(steps, set(program.outputs), column_major, lanes)
+    _schedule(steps, tiling)
+    return tiling
+
+
+def choose_axis(
+    steps: list[Node], outputs: set[Node], column_major: set[Node], lanes: int
+) -> Tiling:
+    """The dimension along which most of the work can be tiled. No stages are set yet."""
     loops = [(node, loop) for node in steps for loop in _loops(node) if loop]
     loops = [(node, loop) for node, loop in loops if _length(loop[0]) > 1]
 
@@ -152,13 +161,13 @@ def tile(program: Program, column_major: set[Node], lanes: int) -> Tiling:
         filled = length / (math.ceil(length / lanes) * lanes)
         return (sum(map(work, users[dimension])) - 8 * across) * filled
 
-    outputs = set(program.outputs)
     best = max(axes, key=lambda dimension: (gain(dimension), _length(dimension)), default=None)
     if best is None or gain(best) <= 0:
-        tiling = Tiling(1, {}, set(), {})
-    else:
-        tiling = Tiling(_length(best), dict(axes[best]), set(users[best]), {})
+        return Tiling(1, {}, set(), {})
+    return Tiling(_length(best), dict(axes[best]), set(users[best]), {})
 
+
+def _schedule(steps: list[Node], tiling: Tiling) -> None:
     for node in steps:
         if not is_view(node):
             earliest = 0
@@ -175,7 +184,6 @@ def tile(program: Program, column_major: set[Node], lanes: int) -> Tiling:
                 tiling.stage[node] = needed[node] - needed[node] % 2
             for source in map(root_of, node.args):
                 needed[source] = min(needed.get(source, tiling.stage[node]), tiling.stage[node])
-    return tiling
 
 
 def _length(axis: Axis) -> int:
