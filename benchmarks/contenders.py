@@ -4,7 +4,6 @@ A gradient gives (loss, gradients). A training run takes a number of steps and g
 """
 
 import functools
-from itertools import pairwise
 
 import numpy as np
 from workloads import Net, chain
@@ -70,7 +69,12 @@ def numpy_gradient(case):
         yield "NumPy", functools.partial(by_hand, case, params, X, Y)
         if case.size == "products" and not case.rows:
             dZ = params[0] @ X
-            yield "products alone", lambda: (params[0] @ X, dZ @ X.T) and None
+
+            def products():
+                np.matmul(params[0], X)
+                np.matmul(dZ, X.T)
+
+            yield "products alone", products
 
 
 def numpy_prediction(net):
@@ -314,7 +318,6 @@ def network(net):
         for p, value in zip(made.parameters.values(), values):
             p.value = value
 
-    assert [p.shape for p in values[::2]] == [(b, a) for a, b in pairwise(net.layers)]
     reset()
     return made, reset, X, Y
 

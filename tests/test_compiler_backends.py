@@ -10,7 +10,7 @@ from compiler_programs import assert_compiled_equals_eager
 
 import tinygraph as tg
 from tinygraph.compiler.native import partition, target, threads
-from tinygraph.compiler.native.driver import WRONG_LAYOUT
+from tinygraph.compiler.native.runtime import WRONG_LAYOUT
 
 SEEDS = range(int(os.environ.get("TINYGRAPH_PROGRAMS", "40")))
 OLDER_CPUS = {"haswell": "+avx,+avx2,+fma", "x86-64": ""}
@@ -59,7 +59,7 @@ def numbers_of_every_size(dtype):
 def test_transcendental_functions_are_within_4_ulp(dtype, cpu):
     functions = np.exp, np.log, np.log1p, np.tanh, tg.sigmoid
     x = numbers_of_every_size(dtype)
-    for f, got in zip(functions, native(lambda x: [f(x) for f in functions])(x)):
+    for f, got in zip(functions, native(lambda x: [g(x) for g in functions])(x)):
         expected = f(x)
         finite = np.isfinite(expected)
         np.testing.assert_array_equal(got[~finite], expected[~finite])

@@ -43,7 +43,11 @@ def _demo(out: Path) -> int:
     print(f"\n1. The backward pass, derived from the graph\n\n{explain(J)}")
 
     report = compare(J, net.manual_gradients(X, Y))
-    print(f"\n2. Manual against automatic gradients\n\n{report}")
+    print("\n2. Manual against automatic gradients, by their first entries\n")
+    print(f"{'':4}{'manual':>20}{'automatic':>20}")
+    for row in report.rows:
+        print(f"{row.key:4}{row.manual.flat[0]:20.10g}{row.automatic.flat[0]:20.10g}")
+    print(f"\nand over all entries\n\n{report}")
     drawing = draw(J)
 
     print(f"\n3. Gradient descent: {STEPS:,} steps at rate {RATE}\n")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.op import Op
+from ..ops.shapes import broadcast_to
 from .ir import Node, Program, constant
 
 FOLD_UP_TO = 4096  # entries; a larger constant is cheaper to compute than to keep
@@ -34,12 +35,15 @@ def _shorten(node: Node) -> Node:
     if node.op is None:
         return node
     name, args = kind(node), node.args
-    if node.op.elementwise and name and any(kind(arg) == "broadcast_to" for arg in args):
-        # The op would broadcast by itself.
-        bare = [a.args[0] if kind(a) == "broadcast_to" and not a.args[0].weak else a for a in args]
-        if np.broadcast_shapes(*[arg.shape for arg in bare]) == node.shape:
-            node = node.with_args(bare)
-            args = node.args
+    bare = [a.args[0] if kind(a) == "broadcast_to" and not a.args[0].weak else a for a in args]
+    if node.op.elementwise and name and tuple(bare) != args:
+        # The op broadcasts by itself, or its result is broadcast afterwards.
+        shape = np.broadcast_shapes(*[arg.shape for arg in bare])
+        small = Node(node.op, tuple(bare), shape, node.dtype, node.settings)
+        if shape != node.shape:
+            spread = {"shape": node.shape}
+            return Node(broadcast_to, (_fold(_shorten(small)),), node.shape, node.dtype, spread)
+        node, args = small, small.args
     same = None
     if name in ("identity", "stop_gradient", "positive", "astype", "reshape", "broadcast_to"):
         same = args[0]

@@ -1,31 +1,15 @@
-"""The functions that call the kernels: the stages in order, a sweep's chunks, and the entry points.
-
-All state is in one workspace per running call: a header of 64-bit words, a table of pointers to
-the arrays, their expected layouts, and the scratch memory.
-"""
+"""Generates the functions that call a plan's kernels: its stages in order, and a sweep's chunks."""
 
 from __future__ import annotations
 
 import math
-import os
 from typing import Any
 
 from .builder import Builder, Module
 from .memory import View, aligned
-from .plan import Kernel, Plan, Sweep
-
-OK, FAILED_CHECK, WRONG_LAYOUT = range(3)
-
-# Byte offsets in the workspace. The counters that threads share each have a cache line.
-TICKET, DONE, TABLE = 0, 64, 128
-
-# In CPython a tuple's items follow its header, and NumPy's C API fixes an array's fields:
-# data, ndim, shape, strides, base, dtype, flags.
-_HEADER = object.__basicsize__
-_TYPE, _ITEMS = _HEADER - 8, tuple.__basicsize__
-_DATA, _NDIM, _SHAPE, _DTYPE, _FLAGS = (_HEADER + 8 * field for field in (0, 1, 2, 5, 6))
-
-PATIENCE = 100_000  # looks for work, some 200 µs, before an idle helper thread goes back to sleep
+from .plan import Kernel, Plan
+from .runtime import TABLE, entry_points, sharing
+from .sweeps import Sweep
 
 
 class Driver:
@@ -40,9 +24,9 @@ class Driver:
         self.shared = [s for s in plan.stages if isinstance(s, Sweep) and s.chunks > 1]
 
         self._define_body()
-        self.text = self.module.text() + _ENTRY_POINTS.format(**vars(self), **globals(), n=bound)
+        self.text = self.module.text() + entry_points(bound, self.layouts)
         if self.shared:
-            self.text += self._sharing()
+            self.text += sharing(len(self.shared))
 
     def _define_body(self) -> None:
         b = Builder(self.module)
@@ -57,9 +41,8 @@ class Driver:
             else:
                 number = next(i for i, sweep in enumerate(self.shared) if sweep is stage)
                 self._define_chunk(stage, f"sweep{number}")
-                b.do(
-                    f"call void @share(ptr %workspace, ptr %tiles, i64 {number}, i64 {stage.chunks})"
-                )
+                which = f"i64 {number}, i64 {stage.chunks}"
+                b.do(f"call void @share(ptr %workspace, ptr %tiles, {which})")
         good = "true"
         for view in self.plan.checks:
             passed = b.let(f"icmp ne i8 {b.let(f'load i8, ptr {self._pointer(b, view)}')}, 0")
@@ -78,12 +61,13 @@ class Driver:
             self._call(b, kernel)
 
         def one_tile(index: Any) -> None:
-            start, count = 0, length
+            start: Any = 0
+            count: Any = length
             if tiles > 1:
-                start = b.let(f"mul i64 {index}, {sweep.tile}")  # type: ignore[assignment]
+                start = b.let(f"mul i64 {index}, {sweep.tile}")
                 left = b.let(f"sub i64 {length}, {start}")
                 short = b.let(f"icmp slt i64 {left}, {sweep.tile}")
-                count = b.let(f"select i1 {short}, i64 {left}, i64 {sweep.tile}")  # type: ignore[assignment]
+                count = b.let(f"select i1 {short}, i64 {left}, i64 {sweep.tile}")
             for kernel in sweep.kernels:
                 self._call(b, kernel, start, count, math.gcd(length, sweep.tile))
 
@@ -127,234 +111,3 @@ class Driver:
         return b.let(
             f"getelementptr i8, ptr {base}, i64 {place + view.offset * view.dtype.itemsize}"
         )
-
-    def _sharing(self) -> str:
-        cases = " ".join(f"i64 {i}, label %sweep{i}" for i in range(len(self.shared)))
-        blocks = "\n".join(
-            f"sweep{i}:\n  call void @sweep{i}(ptr %workspace, ptr %tiles, i64 %chunk)\n  br label %finish"
-            for i in range(len(self.shared))
-        )
-        give_way = "call i32 @sched_yield()" if hasattr(os, "sched_yield") else ""
-        return _SHARING.format(**globals(), cases=cases, blocks=blocks, give_way=give_way)
-
-
-_ENTRY_POINTS = """
-declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
-
-; Enter the tuple's arrays in the table, if each has the layout that the kernels assume. A layout
-; is the words: type, dtype, flags, ndim, shape.
-define internal i1 @bind(ptr %workspace, ptr %tuple) nounwind noinline {{
-entry:
-  %table = getelementptr i8, ptr %workspace, i64 {TABLE}
-  %layouts = getelementptr i8, ptr %workspace, i64 {layouts}
-  %items = getelementptr i8, ptr %tuple, i64 {_ITEMS}
-  br label %more
-more:
-  %i = phi i64 [0, %entry], [%i.next, %enter]
-  %layout = phi ptr [%layouts, %entry], [%layout.next, %enter]
-  %finished = icmp eq i64 %i, {n}
-  br i1 %finished, label %yes, label %type
-type:
-  %item.at = getelementptr ptr, ptr %items, i64 %i
-  %array = load ptr, ptr %item.at
-  %type.at = getelementptr i8, ptr %array, i64 {_TYPE}
-  %type.is = load i64, ptr %type.at
-  %type.wanted = load i64, ptr %layout
-  %type.ok = icmp eq i64 %type.is, %type.wanted
-  br i1 %type.ok, label %fields, label %no
-fields:
-  %dtype.at = getelementptr i8, ptr %array, i64 {_DTYPE}
-  %flags.at = getelementptr i8, ptr %array, i64 {_FLAGS}
-  %ndim.at = getelementptr i8, ptr %array, i64 {_NDIM}
-  %shape.at = getelementptr i8, ptr %array, i64 {_SHAPE}
-  %dtype.is = load i64, ptr %dtype.at
-  %flags.is = load i32, ptr %flags.at
-  %ndim.is = load i32, ptr %ndim.at
-  %shape.is = load ptr, ptr %shape.at
-  %dtype.word = getelementptr i64, ptr %layout, i64 1
-  %flags.word = getelementptr i64, ptr %layout, i64 2
-  %ndim.word = getelementptr i64, ptr %layout, i64 3
-  %shape.wanted = getelementptr i64, ptr %layout, i64 4
-  %dtype.wanted = load i64, ptr %dtype.word
-  %flags.wanted = load i64, ptr %flags.word
-  %ndim.wanted = load i64, ptr %ndim.word
-  %flags.wide = zext i32 %flags.is to i64
-  %ndim.wide = zext i32 %ndim.is to i64
-  %flags.set = and i64 %flags.wide, %flags.wanted
-  %dtype.ok = icmp eq i64 %dtype.is, %dtype.wanted
-  %flags.ok = icmp eq i64 %flags.set, %flags.wanted
-  %ndim.ok = icmp eq i64 %ndim.wide, %ndim.wanted
-  %two.ok = and i1 %dtype.ok, %flags.ok
-  %all.ok = and i1 %two.ok, %ndim.ok
-  br i1 %all.ok, label %axes, label %no
-axes:
-  %a = phi i64 [0, %fields], [%a.next, %axis]
-  %compared = icmp eq i64 %a, %ndim.wanted
-  br i1 %compared, label %enter, label %axis
-axis:
-  %length.at = getelementptr i64, ptr %shape.is, i64 %a
-  %length.word = getelementptr i64, ptr %shape.wanted, i64 %a
-  %length.is = load i64, ptr %length.at
-  %length.wanted = load i64, ptr %length.word
-  %length.ok = icmp eq i64 %length.is, %length.wanted
-  %a.next = add i64 %a, 1
-  br i1 %length.ok, label %axes, label %no
-enter:
-  %data.at = getelementptr i8, ptr %array, i64 {_DATA}
-  %data = load ptr, ptr %data.at
-  %slot = getelementptr ptr, ptr %table, i64 %i
-  store ptr %data, ptr %slot
-  %i.next = add i64 %i, 1
-  %layout.next = getelementptr i64, ptr %shape.wanted, i64 %ndim.wanted
-  br label %more
-yes:
-  ret i1 true
-no:
-  ret i1 false
-}}
-
-; One call. The tuple holds the arrays, and then the workspace.
-define i32 @run(ptr %tuple) nounwind {{
-  %last.at = getelementptr i8, ptr %tuple, i64 {_ITEMS}
-  %owner.at = getelementptr ptr, ptr %last.at, i64 {n}
-  %owner = load ptr, ptr %owner.at
-  %workspace.at = getelementptr i8, ptr %owner, i64 {_DATA}
-  %workspace = load ptr, ptr %workspace.at
-  %bound = call i1 @bind(ptr %workspace, ptr %tuple)
-  br i1 %bound, label %go, label %refuse
-go:
-  %good = call i1 @body(ptr %workspace)
-  %status = select i1 %good, i32 {OK}, i32 {FAILED_CHECK}
-  ret i32 %status
-refuse:
-  ret i32 {WRONG_LAYOUT}
-}}
-
-; Up to %steps calls; returns how many passed their checks. After each, the moves are made. A move
-; is the words: to, from, bytes, and how far `to` advances per step.
-define i64 @repeat(ptr %tuple, i64 %steps, ptr %moves, i64 %count) nounwind {{
-entry:
-  br label %step
-step:
-  %i = phi i64 [0, %entry], [%i.next, %stepped]
-  %status = call i32 @run(ptr %tuple)
-  %good = icmp eq i32 %status, {OK}
-  br i1 %good, label %moving, label %stop
-moving:
-  %k = phi i64 [0, %step], [%k.next, %move]
-  %moved = icmp eq i64 %k, %count
-  br i1 %moved, label %stepped, label %move
-move:
-  %to.at = getelementptr [4 x i64], ptr %moves, i64 %k, i64 0
-  %from.at = getelementptr i64, ptr %to.at, i64 1
-  %bytes.at = getelementptr i64, ptr %to.at, i64 2
-  %advance.at = getelementptr i64, ptr %to.at, i64 3
-  %start = load ptr, ptr %to.at
-  %from = load ptr, ptr %from.at
-  %bytes = load i64, ptr %bytes.at
-  %advance = load i64, ptr %advance.at
-  %offset = mul i64 %i, %advance
-  %to = getelementptr i8, ptr %start, i64 %offset
-  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %bytes, i1 false)
-  %k.next = add i64 %k, 1
-  br label %moving
-stepped:
-  %i.next = add i64 %i, 1
-  %more = icmp slt i64 %i.next, %steps
-  br i1 %more, label %step, label %finish
-stop:
-  ret i64 %i
-finish:
-  ret i64 %steps
-}}
-"""
-
-_SHARING = """
-declare i32 @sched_yield()
-
-; Waiting is mostly spinning, as work is due within microseconds. Now and then the thread gives way,
-; in case the one it waits for needs this core.
-define internal void @relax(i64 %turn) nounwind noinline {{
-entry:
-  %phase = and i64 %turn, 4095
-  %due = icmp eq i64 %phase, 4095
-  br i1 %due, label %yield, label %finish
-yield:
-  {give_way}
-  br label %finish
-finish:
-  ret void
-}}
-
-; Take one chunk and run it, if any is left. The ticket holds the sweep's number in its high half,
-; and the number of chunks not yet taken in its low half.
-define internal i1 @work(ptr %workspace, ptr %tiles) nounwind noinline {{
-entry:
-  %ticket.at = getelementptr i8, ptr %workspace, i64 {TICKET}
-  %done.at = getelementptr i8, ptr %workspace, i64 {DONE}
-  br label %look
-look:
-  %ticket = load atomic i64, ptr %ticket.at acquire, align 8
-  %left = and i64 %ticket, 4294967295
-  %none = icmp eq i64 %left, 0
-  br i1 %none, label %idle, label %take
-take:
-  %fewer = sub i64 %ticket, 1
-  %attempt = cmpxchg ptr %ticket.at, i64 %ticket, i64 %fewer acq_rel acquire
-  %taken = extractvalue {{ i64, i1 }} %attempt, 1
-  br i1 %taken, label %run, label %look
-run:
-  %chunk = sub i64 %left, 1
-  %sweep = lshr i64 %ticket, 32
-  switch i64 %sweep, label %finish [{cases}]
-{blocks}
-finish:
-  %before = atomicrmw add ptr %done.at, i64 1 release
-  ret i1 true
-idle:
-  ret i1 false
-}}
-
-; Offer a sweep's chunks, work on them, and wait for those that others took.
-define internal void @share(ptr %workspace, ptr %tiles, i64 %sweep, i64 %chunks) nounwind {{
-entry:
-  %ticket.at = getelementptr i8, ptr %workspace, i64 {TICKET}
-  %done.at = getelementptr i8, ptr %workspace, i64 {DONE}
-  %high = shl i64 %sweep, 32
-  %ticket = or i64 %high, %chunks
-  store atomic i64 0, ptr %done.at monotonic, align 8
-  store atomic i64 %ticket, ptr %ticket.at release, align 8
-  br label %working
-working:
-  %worked = call i1 @work(ptr %workspace, ptr %tiles)
-  br i1 %worked, label %working, label %look
-look:
-  %turns = phi i64 [0, %working], [%turns.next, %wait]
-  %done = load atomic i64, ptr %done.at acquire, align 8
-  %all = icmp eq i64 %done, %chunks
-  br i1 %all, label %finish, label %wait
-wait:
-  call void @relax(i64 %turns)
-  %turns.next = add i64 %turns, 1
-  br label %look
-finish:
-  ret void
-}}
-
-; A helper thread: take chunks as they come, and return once none has come for a while.
-define void @help(ptr %workspace, ptr %tiles) nounwind {{
-entry:
-  br label %working
-working:
-  %idle = phi i64 [0, %entry], [0, %working], [%idle.next, %wait]
-  %worked = call i1 @work(ptr %workspace, ptr %tiles)
-  br i1 %worked, label %working, label %wait
-wait:
-  call void @relax(i64 %idle)
-  %idle.next = add i64 %idle, 1
-  %patient = icmp slt i64 %idle, {PATIENCE}
-  br i1 %patient, label %working, label %finish
-finish:
-  ret void
-}}
-"""

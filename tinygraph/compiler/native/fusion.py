@@ -27,11 +27,12 @@ def _fuses(node: Node, i: int) -> bool:
 
 def fuse(steps: list[Node], axis: dict[Node, int]) -> list[list[Node]]:
     """Groups in an order in which they can run. `steps` is in such an order, and has no views."""
-    inside = set(steps)
-    sources = {
-        node: [(root_of(a), not _fuses(node, i)) for i, a in enumerate(node.args) if root_of(a) in inside]
-        for node in steps
-    }  # fmt: skip
+    # What each step reads, and whether a level has to lie between them.
+    sources: dict[Node, list[tuple[Node, bool]]] = {node: [] for node in steps}
+    for node in steps:
+        for i, arg in enumerate(node.args):
+            if root_of(arg) in sources:
+                sources[node].append((root_of(arg), not _fuses(node, i)))
 
     # A pointwise step runs as late as it can, so that `1 - A**2` is computed where it is used and
     # never stored. Any other runs as early as it can, so that its operands' memory is free again.

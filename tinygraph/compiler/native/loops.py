@@ -16,7 +16,7 @@ from .target import Target
 
 @dataclass
 class Sink:
-    """Store `node`, or with `reduction` combine it with what is there. Reduced axes have stride 0."""
+    """Store `node`, or by `reduction` combine it with what is there, along axes of stride 0."""
 
     node: Node
     view: View

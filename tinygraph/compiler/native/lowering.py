@@ -82,9 +82,9 @@ def _lower(node: Node, checks: list[Node]) -> Node:
     if name == "power" and args[1].is_constant and args[1].weak and node.dtype.kind == "f":
         return _power(_as(args[0], node.dtype), args[1].value) or node
     if name == "divide" and args[1].is_constant and not args[1].shape and node.size > 1:
-        if 1e-20 < abs(args[1].value) < 1e20:
-            inverse = node.dtype.type(1 / float(args[1].value))
-            return _step("multiply", args[0], inverse, dtype=node.dtype)
+        divisor = float(args[1].value)
+        if 1e-20 < abs(divisor) < 1e20:
+            return _step("multiply", args[0], node.dtype.type(1 / divisor), dtype=node.dtype)
     if name in ("concatenate", "stack") and node.dtype.kind == "f":
         axis = node.settings["axis"]
         ends = [0, *itertools.accumulate(a.shape[axis] if name != "stack" else 1 for a in args)]
@@ -94,15 +94,14 @@ def _lower(node: Node, checks: list[Node]) -> Node:
         return _step("scatter", *pieces, shape=node.shape, indices=indices)
     if name == "getitem" and len(args) > 1 and all(arg.dtype.kind in "iu" for arg in args[1:]):
         index = node.settings["index"]
-        if pick := _one_hot(args[0].shape, index, args[1:], checks):
+        if node.dtype.kind == "f" and (pick := _one_hot(args[0].shape, index, args[1:], checks)):
             mask, axis = pick
-            chosen = _step("where", mask, args[0], args[0].dtype.type(0), dtype=node.dtype)
-            reduction = "any" if node.dtype == bool else "sum"
-            total = _step(reduction, chosen, shape=node.shape, axis=(axis,), keepdims=False)
-            return total if node.dtype.kind not in "iu" else _gather(node, index, checks) or node
+            chosen = _step("where", mask, args[0], node.dtype.type(0), dtype=node.dtype)
+            return _step("sum", chosen, shape=node.shape, axis=(axis,), keepdims=False)
         return _gather(node, index, checks) or node
-    if name == "scatter" and len(indices := node.settings["indices"]) == 1:
-        if pick := _one_hot(node.shape, indices[0], args[1:], checks):
+    if name == "scatter" and len(node.settings["indices"]) == 1:
+        pick = _one_hot(node.shape, node.settings["indices"][0], args[1:], checks)
+        if pick and args[0].shape == args[1].shape:
             mask, axis = pick
             column = _reshape(args[0], *[1 if a == axis else args[0].size for a in range(2)])
             return _step("where", mask, column, node.dtype.type(0), dtype=node.dtype)

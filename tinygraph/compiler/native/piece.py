@@ -11,9 +11,10 @@ import numpy as np
 from ...program.ir import Node, Program
 from ..source import Source
 from . import target, threads
-from .driver import FAILED_CHECK, OK, TABLE, Driver
+from .driver import Driver
 from .memory import ALIGNMENT
 from .plan import Plan
+from .runtime import FAILED_CHECK, OK
 
 _C_ORDER, _F_ORDER, _ALIGNED = 0x1, 0x2, 0x100  # NumPy's flags
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int64
@@ -26,7 +27,7 @@ class NativePiece:
         self, program: Program, inputs: list[Node], outputs: list[Node], column_major: set[Node]
     ) -> None:
         self.inputs, self.outputs = inputs, outputs
-        self._orders = ["F" if node in column_major else "C" for node in inputs]
+        self._orders: list[Any] = ["F" if node in column_major else "C" for node in inputs]
         by_columns = {new for new, old in zip(program.inputs, inputs) if old in column_major}
         self._plan = plan = Plan(program, by_columns, target.host())
 
@@ -59,7 +60,6 @@ class NativePiece:
         end = driver.layouts // 8
         words[end - len(plan.constants) : end] = [array.ctypes.data for array in plan.constants]
         words[end : end + len(self._layouts)] = self._layouts
-        assert end == TABLE // 8 + len(plan.arrays)
         jobs = []
         for thread in range(1, self._threads):
             tiles = memory[driver.tiles + thread * plan.tile_bytes :]

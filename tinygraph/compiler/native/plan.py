@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,31 +16,12 @@ from .fusion import fuse, is_pointwise
 from .instructions import REDUCTIONS, neutral_number
 from .loops import Loop, Sink
 from .memory import Buffer, View, aligned, allocate, new_view, row_major
-from .products import Product
+from .products import Product, cheapest_lanes
+from .sweeps import Sweep, size_sweep
 from .target import Target
-from .tiling import Tiling, is_view, loop_shape, root_of, tile, work
+from .tiling import Tiling, is_view, loop_shape, root_of, tile
 
 Kernel = Loop | Product | Columns
-
-TILE_BYTES = 40_000  # of values per tile, to stay in the first-level cache
-CHUNK_WORK = 15_000  # vector instructions; a smaller chunk is not worth handing to a thread
-MAX_CHUNKS = 32
-
-
-@dataclass
-class Sweep:
-    """The kernels run on each tile. Runs of tiles form chunks, which threads share out.
-
-    Each chunk has its own partial sums, added in a fixed order afterwards. Neither the number of
-    threads nor their timing can therefore change a result.
-    """
-
-    tile: int
-    chunks: int
-    work: float
-    start: list[Kernel] = field(default_factory=list)  # once per chunk
-    kernels: list[Kernel] = field(default_factory=list)
-    partial_bytes: int = 0
 
 
 class Plan:
@@ -192,7 +172,7 @@ class Plan:
         self._add(Loop(source.shape, axis, {x: source}, [Sink(x, result, how)]))
 
     def _plan_sweep(self, nodes: list[Node]) -> None:
-        self.sweep = sweep = self._size_sweep(nodes)
+        self.sweep = sweep = size_sweep(nodes, self.tiling, self.lanes)
         self._partials: list[tuple[Node, str, View]] = []
         self._plan_groups(nodes)
         self.stages += [sweep, []]
@@ -201,24 +181,6 @@ class Plan:
             step = sweep.partial_bytes // node.dtype.itemsize
             chunks = [replace(partial, offset=chunk * step) for chunk in range(sweep.chunks)]
             self._add(_combining(chunks, self.views[node], reduction))
-
-    def _size_sweep(self, nodes: list[Node]) -> Sweep:
-        length, axis = self.tiling.length, self.tiling.axis
-        stored = {root_of(a) for n in nodes if not is_pointwise(n) for a in (n, *n.args)}
-        per_lane = sum(n.size // length * n.dtype.itemsize for n in stored if n in axis)
-        sums = sum(n.size for n in nodes if n not in axis)
-        total = sum(map(work, nodes)) / self.lanes
-
-        # Many sums call for long tiles, as each tile ends with adding up the lanes of every sum.
-        unit = 4 * self.lanes
-        units = min(max(TILE_BYTES // (unit * per_lane + 1), 2 if sums < 2000 else 4), 8)
-        # Each chunk's sums cross to another core's cache to be added up, which must stay cheap.
-        most = min(total / CHUNK_WORK, MAX_CHUNKS, math.ceil(length / unit))
-        most = min(most, max(2, min(total / (50 * sums + 1), 2**19 / (sums + 1))))
-        chunks = 2 ** int(math.log2(most)) if most >= 2 else 1
-        tiles = chunks * math.ceil(length / (chunks * units * unit))
-        size = math.ceil(length / (tiles * unit)) * unit
-        return Sweep(size, min(chunks, math.ceil(length / size)), total)
 
     def _plan_groups(self, nodes: list[Node]) -> None:
         for group in fuse(nodes, self.tiling.axis):
@@ -290,22 +252,9 @@ class Plan:
         self._add(Product(a, b, c, "columns", tiled=True))
 
     def _whole_product(self, node: Node) -> None:
-        """Of the three axes that the lanes can run along, take the cheapest."""
         a, b = (self.view(arg) for arg in node.args)
         c = self._result(node)
-        inner = a.shape[-1]
-        size = lambda view: math.prod(view.shape)
-        lanes = self.target.vector_bytes // node.dtype.itemsize
-        vectors = lambda n: node.size * inner / n * math.ceil(n / lanes)
-        copying = lambda view, axis: (
-            2 * size(view) * (view.strides[axis] != 1 and view.shape[axis] > 1)
-        )
-        costs = {
-            "columns": vectors(c.shape[-1]) + copying(b, -1),
-            "rows": vectors(c.shape[-2]) + copying(a, -2) + 4 * copying(c, -2),
-            "inner": vectors(inner) + copying(a, -1) + copying(b, -2) + 3 * node.size,
-        }
-        along = min(costs, key=costs.__getitem__)
+        along = cheapest_lanes(a, b, c, self.target)
         if along == "rows":
             (a, b, c), along = _transposed(a, b, c), "columns"
         if along == "columns":

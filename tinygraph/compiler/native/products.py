@@ -155,6 +155,21 @@ class Product:
         )
 
 
+def cheapest_lanes(a: View, b: View, c: View, target: Target) -> str:
+    """Which axis of c = a @ b the lanes should run along, counting the copies that each needs."""
+    inner = a.shape[-1]
+    size = lambda view: math.prod(view.shape)
+    lanes = target.vector_bytes // c.dtype.itemsize
+    vectors = lambda n: size(c) * inner / n * math.ceil(n / lanes)
+    copying = lambda view, axis: 2 * size(view) * (view.strides[axis] != 1 and view.shape[axis] > 1)
+    costs = {
+        "columns": vectors(c.shape[-1]) + copying(b, -1),
+        "rows": vectors(c.shape[-2]) + copying(a, -2) + 4 * copying(c, -2),
+        "inner": vectors(inner) + copying(a, -1) + copying(b, -2) + 3 * size(c),
+    }
+    return min(costs, key=costs.__getitem__)
+
+
 def _sum_lanes(b: Builder, vectors: list[Vector]) -> list[Vector]:
     """The sum of the lanes of each vector, packed in order. Pairs share each halving."""
     lanes = vectors[0].lanes

@@ -1,4 +1,4 @@
-"""exp, log and tanh as inlined polynomials: within 4 ulp of NumPy, and like it on special values."""
+"""exp, log and tanh as inlined polynomials: within 4 ulp of NumPy, special values included."""
 
 from __future__ import annotations
 
