@@ -9,3 +9,10 @@ class JitError(RuntimeError):
 
 class Untraceable(TypeError):
     """The function cannot be traced but has done no harm, so the plain function can run."""
+
+
+def random_draw(line: str) -> JitError:
+    return JitError(
+        "tg.jit cannot compile a function that draws random numbers, as every call would repeat "
+        "one draw: draw them outside, and pass them as an argument" + line
+    )

@@ -1,302 +1,149 @@
-"""Everything that a function can read from outside, and the checks that it has not changed.
-
-The walk starts at the function and follows what its code names: globals, closure cells, defaults,
-attributes, and the items of containers, on into the functions that it finds. It errs on the side
-of too much, since a needless guard costs only time. Tensors need none: their values stay live.
-"""
+"""A guard remembers one thing outside a function, tells if it has changed, and can undo that."""
 
 from __future__ import annotations
 
-import collections
-import dis
-import enum
 import functools
 import operator
-import pathlib
+import pickle
 import random
-import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.data import SHARE_FROM_BYTES, same_bits
-from ..core.messages import source_line
-from ..core.op import Op
-from ..core.tensor import Tensor
-from .errors import JitError, Untraceable
 from .source import MISS, Source
 
-MAX_OBJECTS = 200_000
-
-# Libraries whose functions are taken to depend on their arguments alone ...
-_TRUSTED = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "sklearn", "tinygraph"}
-# ... except for these.
-_VOLATILE = {
-    "time", "datetime", "os", "posix", "nt", "secrets", "uuid", "sys", "socket", "subprocess",
-    "io", "_io", "pathlib", "logging",
-}  # fmt: skip
-_VOLATILE_BUILTINS = {"open", "input", "eval", "exec", "globals"}
-_ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
-_IMMUTABLE = (
-    bool, int, float, complex, str, bytes, range, slice, type(None), type(...), np.generic,
-    np.dtype, np.ufunc, enum.Enum, pathlib.PurePath, type(np.sum), np.errstate,
-    types.MemberDescriptorType, types.GetSetDescriptorType, types.WrapperDescriptorType,
-    types.MethodDescriptorType, operator.itemgetter, np.finfo,
-)  # fmt: skip
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+ABSENT = object()  # the value of a name that is not bound
+FEW_ITEMS = 8  # up to here, a line of code per item is quicker than a loop
 
 
 class Guard(NamedTuple):
-    template: str  # a condition on `{0}`, `{1}`, ... that is true once something has changed
-    objects: tuple[Any, ...]
-    name: str  # by which the user's code reaches it
+    name: str  # by which the user's code reaches the thing
+    template: str  # a condition on `{0}`, `{1}`, ... that is true once it has changed; or after
+    objects: tuple[Any, ...]  # a "=", an expression that must still give the last of the objects
+    restore: Callable[[], Any] = lambda: None
+
+    def condition(self, source: Source) -> str:
+        names = [source.supply(x) for x in self.objects]
+        if self.template.startswith("="):
+            return source.differs(self.template[1:].format(*names), self.objects[-1])
+        return self.template.format(*names)
 
 
-class Guards:
-    def __init__(self, roots: list[Any]) -> None:
-        self.guards: list[Guard] = []
-        self._seen: dict[int, Any] = {}
-        self._queue = [(root, "") for root in roots]
-        self._where: dict[str, tuple[types.CodeType, int]] = {}  # each name in the user's code
-        self._open: list[tuple[Any, dict[str, Any]]] = []  # attributes that no code names so far
-        self._generators: list[tuple[Any, str, str]] = []
-        while self._queue:
-            while self._queue:
-                self._visit(*self._queue.pop())
-            self._follow_named_attributes()
-
-    def write(self, source: Source) -> None:
-        """Lines that miss if anything has changed."""
-        _write(source, self.guards)
-
-    def refuse_changes(self) -> None:
-        """After a trace: raise if the function itself changed any of this."""
-        for generator, state, name in self._generators:
-            if _state(generator) != state:
-                raise JitError(
-                    "tg.jit cannot compile a function that draws random numbers, as every call "
-                    "would repeat one draw: draw them outside, and pass them as an argument"
-                    + self._line(name)
-                )
-        if _hold(self.guards):
-            return
-        name = next(guard.name for guard in self.guards if not _hold([guard]))
-        raise JitError(
-            f"tg.jit cannot compile a function that changes {name or 'an object outside it'}, as "
-            "later calls would not: return the value and store it outside, or keep it in a "
-            "tg.Tensor and assign to its .value" + self._line(name)
-        )
-
-    def _line(self, name: str) -> str:
-        return f"\n  {source_line(*self._where[name])}" if name in self._where else ""
-
-    def _untraceable(self, name: str, what: str) -> Untraceable:
-        return Untraceable(
-            f"it reads {name or 'an object'}, {what}: read that outside, and pass the numbers as an "
-            "argument" + self._line(name)
-        )
-
-    def _guard(self, name: str, template: str, *objects: Any) -> None:
-        self.guards.append(Guard(template, objects, name))
-
-    def _holds(self, name: str, expression: str, owner: Any, key: Any, value: Any) -> None:
-        self._guard(name, f"={expression}", owner, key, value)
-        self._queue.append((value, name))
-
-    def _visit(self, x: Any, name: str) -> None:
-        if isinstance(x, _IMMUTABLE) or id(x) in self._seen or type(x) is Op:
-            return
-        self._seen[id(x)] = x
-        if len(self._seen) > MAX_OBJECTS:
-            raise self._untraceable(name, f"which leads to over {MAX_OBJECTS:,} objects")
-        if isinstance(x, Tensor):
-            self._guard(name, "{0}.requires_grad is not {1}", x, x.requires_grad)
-        elif isinstance(x, np.ndarray) or _package(type(x)) == "pandas":
-            self._visit_array(x, name)
-        elif isinstance(x, _GENERATORS):
-            self._generators.append((x, _state(x), name))
-        elif isinstance(x, types.FunctionType):
-            self._visit_function(x, name)
-        elif isinstance(x, types.MethodType | types.BuiltinFunctionType) or hasattr(
-            type(x), "__self__"
-        ):
-            self._queue += [(getattr(x, part, None), name) for part in ("__self__", "__func__")]
-        elif isinstance(x, functools.partial):
-            self._queue += [(part, name) for part in (x.func, x.args, x.keywords)]
-        elif isinstance(x, property):
-            self._queue += [(x.fget, name), (x.fset, name)]
-        elif isinstance(x, types.ModuleType):
-            self._visit_module(x, name)
-        elif isinstance(x, type):
-            self._visit_class(x, name)
-        elif hasattr(type(x), "backend_used") or isinstance(x, staticmethod | classmethod):
-            self._queue.append((x.__wrapped__, name))
-        elif hasattr(type(x), "__next__"):
-            raise self._untraceable(name, "an iterator, which gives something else each time")
-        else:
-            self._visit_object(x, name)
-
-    def _visit_array(self, x: Any, name: str) -> None:
-        array = np.array(x)
-        if array.dtype.hasobject or (isinstance(x, np.ndarray) and hasattr(x, "mask")):
-            raise self._untraceable(name, "whose contents cannot be watched for changes")
-        if type(x) is np.ndarray and x.nbytes < SHARE_FROM_BYTES:
-            self._guard(name, "{0}.shape != {1} or {0}.tobytes() != {2}", x, x.shape, x.tobytes())
-        else:
-            self._guard(name, "not {0}(np.asarray({1}), {2})", same_bits, x, array)
-        for labels in getattr(x, "axes", ()):  # of a pandas frame or series
-            self._guard(name, "not any(axis is {1} for axis in {0}.axes)", x, labels)
-
-    def _visit_function(self, f: types.FunctionType, name: str) -> None:
-        code, package = f.__code__, f.__globals__.get("__name__", "").partition(".")[0]
-        if package in _VOLATILE:
-            raise self._untraceable(name, "which depends on the world outside")
-        for variable, cell in zip(code.co_freevars, f.__closure__ or ()):
-            if _is_bound(cell):
-                self._holds(variable, "{0}.cell_contents", cell, None, cell.cell_contents)
-        if package in _TRUSTED and not _is_users_file(f):
-            return
-        self._guard(name, "{0}.__code__ is not {1}", f, code)
-        self._queue += [(f.__defaults__, name), (f.__kwdefaults__, name)]
-        self._open.append((f, dict(vars(f))))
-        for inner, instruction in _instructions(code):
-            word = instruction.argval
-            if not isinstance(word, str):
-                continue
-            self._where.setdefault(word, (inner, instruction.offset))
-            if instruction.opname == "IMPORT_NAME":
-                self._queue.append((sys.modules.get(word), word))
-            elif instruction.opname.endswith(("_GLOBAL", "LOAD_NAME")):
-                if word in f.__globals__:
-                    self._holds(word, "{0}[{1}]", f.__globals__, word, f.__globals__[word])
-                elif instruction.opname == "STORE_GLOBAL":
-                    self._guard(word, "{1} in {0}", f.__globals__, word)
-                elif word in _VOLATILE_BUILTINS:
-                    raise self._untraceable(word, "which depends on the world outside")
-
-    def _visit_module(self, module: types.ModuleType, name: str) -> None:
-        package = module.__name__.partition(".")[0]
-        if package in _VOLATILE:
-            raise self._untraceable(name, "which depends on the world outside")
-        if package == "numpy":
-            self._queue.append((np.random.normal.__self__, "random"))  # type: ignore[attr-defined]
-        elif package == "random":
-            self._queue.append((random.random.__self__, name))  # type: ignore[attr-defined]
-        elif package not in _TRUSTED:
-            self._open.append((module, dict(vars(module))))
-
-    def _visit_class(self, cls: type, name: str) -> None:
-        if _package(cls) in _VOLATILE or _package(cls) == "_datetime":
-            raise self._untraceable(name, "which depends on the world outside")
-        if _package(cls) in _TRUSTED:
-            return
-        self._queue += [(base, name) for base in cls.__bases__]
-        attributes = dict(vars(cls))
-        for key, value in vars(cls).items():
-            if key.startswith("__") and key.endswith("__") or key == "_abc_impl":
-                del attributes[key]
-                if isinstance(value, types.FunctionType):  # Python calls these without naming them
-                    self._holds(key, "{0}.__dict__[{1}]", cls, key, value)
-        self._open.append((cls, attributes))
-
-    def _visit_object(self, x: Any, name: str) -> None:
-        self._queue.append((type(x), name))
-        container = isinstance(x, dict | list | tuple | set | frozenset | collections.deque)
-        if isinstance(x, dict):
-            self._guard(name, "[*{0}] != {1}", x, list(x))
-            for key, value in x.items():
-                self._holds(name, "{0}[{1}]", x, key, value)
-        elif container:
-            self._queue += [(item, name) for item in x]
-            if not isinstance(x, tuple | frozenset):
-                self._guard(name, "not {0}({1}, {2})", _same_items, x, list(x))
-
-        slots = [key for cls in type(x).__mro__ for key, slot in vars(cls).items()
-                 if isinstance(slot, types.MemberDescriptorType) and not key.startswith("__")]  # fmt: skip
-        attributes = {key: getattr(x, key) for key in slots if hasattr(x, key)}
-        if hasattr(x, "__dict__"):
-            attributes.update(vars(x))
-            self._guard(name, "len({0}.__dict__) != {1}", x, len(vars(x)))
-        elif not (container or slots or type(x) is object or _package(type(x)) not in _TRUSTED):
-            raise self._untraceable(name, f"a {type(x).__name__}, which cannot be watched")
-        # A library's own methods may read any attribute; a namespace has no methods.
-        if any(_package(cls) in _TRUSTED and cls not in _PASSIVE for cls in type(x).__mro__):
-            for key in list(attributes):
-                self._holds(name or key, _attribute(x, key), x, key, attributes.pop(key))
-        self._open.append((x, attributes))
-
-    def _follow_named_attributes(self) -> None:
-        any_attribute = not _ANY_ATTRIBUTE.isdisjoint(self._where)
-        for owner, attributes in self._open:
-            everything = any_attribute and not isinstance(owner, types.ModuleType | type)
-            for key in [key for key in attributes if everything or key in self._where]:
-                self._holds(key, _attribute(owner, key), owner, key, attributes.pop(key))
+def write(source: Source, guards: list[Guard]) -> None:
+    """Lines that miss if anything has changed. Where a name is gone, they raise."""
+    for guard in guards:
+        source.miss_if(guard.condition(source))
 
 
-_PASSIVE = (object, types.SimpleNamespace)
-
-
-def _attribute(owner: Any, key: str) -> str:
-    return "{0}.__dict__[{1}]" if key in getattr(owner, "__dict__", ()) else "getattr({0}, {1})"
-
-
-def _write(source: Source, guards: list[Guard]) -> None:
-    if guards:
-        source.add("try:")
-        for guard in guards:
-            source.add(f"    if {_condition(source, guard)}: return MISS")
-        source.add("except (AttributeError, LookupError, TypeError, ValueError): return MISS")
-
-
-def _hold(guards: list[Guard]) -> bool:
+def broken(guards: list[Guard]) -> list[Guard]:
     source = Source()
-    _write(source, guards)
-    source.add("return True")
-    return source.function("hold()")() is not MISS
+    write(source, guards)
+    if source.function("hold()")() is not MISS:
+        return []
+    half = len(guards) // 2
+    return broken(guards[:half]) + broken(guards[half:]) if half else guards
 
 
-def _condition(source: Source, guard: Guard) -> str:
-    names = [source.supply(x) for x in guard.objects]
-    if guard.template.startswith("="):  # an expression that must still give the last object
-        return source.differs(guard.template[1:].format(*names), guard.objects[-1])
-    return guard.template.format(*names)
+def variable(namespace: dict[str, Any], key: str) -> Guard:
+    """A global, which may be ABSENT."""
+    if key not in namespace:
+        return Guard(key, "{1} in {0}", (namespace, key), lambda: namespace.pop(key))
+    value = namespace[key]
+    return Guard(key, "={0}[{1}]", (namespace, key, value), lambda: namespace.update({key: value}))
 
 
-def _instructions(code: types.CodeType) -> Iterator[tuple[types.CodeType, dis.Instruction]]:
-    yield from ((code, instruction) for instruction in dis.get_instructions(code))
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+def attribute(name: str, owner: Any, key: str, value: Any) -> Guard:
+    """An entry of `owner.__dict__`, which may be ABSENT."""
+
+    def restore() -> None:
+        if isinstance(owner, type):
+            delattr(owner, key) if value is ABSENT else setattr(owner, key, value)
+        elif value is ABSENT:
+            vars(owner).pop(key, None)
+        else:
+            vars(owner)[key] = value
+
+    # The view of a class's attributes is live, and slow to make.
+    spelled, held = ("{0}", vars(owner)) if isinstance(owner, type) else ("{0}.__dict__", owner)
+    if value is ABSENT:
+        return Guard(name, "{1} in " + spelled, (held, key), restore)
+    return Guard(name, f"={spelled}[{{1}}]", (held, key, value), restore)
 
 
-def _is_bound(cell: types.CellType) -> bool:
-    try:
-        return cell.cell_contents is cell.cell_contents
-    except ValueError:
-        return False
+def no_new_attributes(name: str, owner: Any) -> Guard:
+    keys = set(vars(owner))
+
+    def restore() -> None:
+        for key in vars(owner).keys() - keys:
+            del vars(owner)[key]
+
+    return Guard(name, "len({0}.__dict__) != {1}", (owner, len(keys)), restore)
 
 
-def _package(cls: type) -> str:
-    return str(cls.__module__).partition(".")[0]
+def slot(name: str, owner: Any, key: str, value: Any) -> Guard:
+    """An attribute outside `__dict__`: one of `__slots__`, or a field of a cell or a function."""
+    if value is ABSENT:
+        return Guard(name, "hasattr({0}, {1})", (owner, key), lambda: delattr(owner, key))
+    restore = functools.partial(object.__setattr__, owner, key, value)
+    return Guard(name, f"={{0}}.{key}", (owner, value), restore)
 
 
-def _is_users_file(f: types.FunctionType) -> bool:
-    """A user's `code.py` or `test` package is not the standard library's."""
-    package = f.__globals__.get("__name__", "").partition(".")[0]
-    standard = f.__code__.co_filename.startswith((sys.base_prefix, "<frozen"))
-    return package in sys.stdlib_module_names and not standard
+def items(name: str, container: Any) -> list[Guard]:
+    """Which objects a dict, list, set or deque holds."""
+    mapping = isinstance(container, dict | types.MappingProxyType)
+    saved: Any = dict(container.items()) if mapping else list(container)
+
+    def restore() -> None:
+        if hasattr(container, "clear"):
+            container.clear()
+            (container.extend if hasattr(container, "extend") else container.update)(saved)
+
+    def guard(template: str, *objects: Any) -> Guard:
+        return Guard(name, template, (container, *objects), restore)
+
+    if len(saved) <= FEW_ITEMS and type(container) in (dict, list):
+        keys = guard("[*{0}] != {1}", [*saved]) if mapping else guard("len({0}) != {1}", len(saved))
+        pairs = saved.items() if mapping else enumerate(saved)
+        return [keys, *[guard("={0}[{1}]", key, value) for key, value in pairs]]
+    if mapping:
+        values = guard("not {1}({0}.values(), {2})", _same_items, [*saved.values()])
+        return [guard("[*{0}] != {1}", [*saved]), values]
+    return [guard("not {1}({0}, {2})", _same_items, saved)]
 
 
-def _same_items(items: Any, saved: list[Any]) -> bool:
-    return len(items) == len(saved) and all(map(operator.is_, items, saved))
+def _same_items(now: Any, saved: list[Any]) -> bool:
+    return len(now) == len(saved) and all(map(operator.is_, now, saved))
 
 
-def _state(generator: Any) -> str:
+def contents(name: str, x: Any) -> list[Guard]:
+    """The numbers in an array, or in a pandas frame or series with its labels."""
+    saved = np.array(x)
+
+    def restore() -> None:
+        if np.shape(x) == saved.shape:
+            getattr(x, "iloc", x)[(slice(None),) * saved.ndim] = saved
+
+    if type(x) is np.ndarray and x.nbytes < SHARE_FROM_BYTES:
+        template = "{0}.shape != {1} or {0}.tobytes() != {2}"
+        return [Guard(name, template, (x, x.shape, x.tobytes()), restore)]
+    labels = [
+        Guard(name, "={0}.axes[{1}]", (x, i, axis)) for i, axis in enumerate(getattr(x, "axes", ()))
+    ]
+    return [Guard(name, "not {0}(np.asarray({1}), {2})", (same_bits, x, saved), restore), *labels]
+
+
+def position(name: str, generator: Any) -> Guard:
+    """How far a random generator has got."""
     if isinstance(generator, random.Random):
-        return str(hash(generator.getstate()))
-    if isinstance(generator, np.random.RandomState):
-        _, key, *position = generator.get_state()
-        return str((hash(np.asarray(key).tobytes()), position))
-    return str(generator.bit_generator.state)
+        get, put = generator.getstate, generator.setstate
+    elif isinstance(generator, np.random.RandomState):
+        get, put = functools.partial(generator.get_state, legacy=False), generator.set_state  # type: ignore[assignment]
+    else:
+        bits = getattr(generator, "bit_generator", generator)
+        get, put = lambda: bits.state, functools.partial(setattr, bits, "state")
+    state = get()
+    objects = (pickle.dumps, get, pickle.dumps(state))
+    return Guard(name, "{0}({1}()) != {2}", objects, lambda: put(state))

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 import functools
 import operator
+import os
 import sys
 import threading
 import time
-import traceback
-import types
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..core.messages import LIBRARY, warn
+from ..core.messages import warn
 from ..core.mode import mode
 from ..core.tensor import Tensor
-from ..transforms.trees import leaves, rebuild, tree_map
+from ..transforms.trees import tree_map
 from .backends import BACKENDS, as_numpy
 from .errors import JitError, Untraceable
-from .guards import Guards
-from .recording import Recording, record, same_program
+from .observer import path_through
+from .repeating import repeat
 from .replay import Replay
-from .signature import Signature
+from .signature import ALL_VARY, flatten
 from .source import MISS
+from .traces import Trace, traces
 
 MAX_SIGNATURES = 32  # kept per function; the least recently used goes first
 MAX_VARIANTS = 4  # per signature: one for each way through the function's `if`s
-FREE_TRACES = 12  # after these, traces get ever rarer, and the plain function fills the gaps
-SECONDS_PER_BATCH = 0.05  # `repeat` comes back to Python this often, to hear of Ctrl-C
-
-_FLOATS_VARY, _ALL_VARY, _NONE_VARY = Signature((float,)), Signature((float, int)), Signature(())
+FREE_TRACES = 16  # per function, and at most MAX_VARIANTS + 1 for a signature ...
+PATIENCE = 10  # ... after which the plain function runs, this many times as long as a trace took
+STREAK = 8  # after so many misses in a row, only one call in so many tries the programs
 
 
 def jit(f: Callable[..., Any] | None = None, backend: str = "auto") -> Any:
@@ -49,186 +49,205 @@ def jit(f: Callable[..., Any] | None = None, backend: str = "auto") -> Any:
     return Compiled(f, backend)
 
 
+@dataclass
+class Variants:
+    """The programs for arguments of one structure, shape and dtype."""
+
+    replays: list[Replay] = field(default_factory=list)
+    traces: int = 0
+    misses: int = 0  # in a row
+    reason: str = ""  # why the last trace was of no use
+
+
 class Compiled:
     def __init__(self, f: Callable[..., Any], backend: str) -> None:
         functools.update_wrapper(self, f, updated=())
         self.__wrapped__: Callable[..., Any] = f
         self.backend = backend
-        self._replays: dict[Any, list[Replay]] = {}
+        self._variants: dict[Any, Variants] = {}
         self._latest: Replay | None = None
-        self._run: Callable[[Any, Any], Any] = lambda args, kwargs: MISS
-        self._traces = self._wait = 0
-        self._reason = ""  # why the plain function runs, if it does
+        self._run: Callable[[Any, Any], Any] = _miss
+        self._traces = 0
+        self._next_trace = 0.0
         self._warned = False
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         result = self._run(args, kwargs)
         return self._search(args, kwargs) if result is MISS else result
 
+    @property
+    def _lock(self) -> threading.RLock:
+        """One per process: a fork may come while another thread holds its parent's."""
+        return self._locks.get(pid := os.getpid()) or self._locks.setdefault(pid, threading.RLock())
+
     def _search(self, args: Any, kwargs: Any) -> Any:
         """The latest program does not fit: try the others, then a new trace, then `f` itself."""
-        f = self.__wrapped__
-        if mode.transforms or any(_is_open(x) for x in leaves((args, kwargs))):
-            return f(*args, **kwargs)  # part of a larger graph
-        key = _ALL_VARY.key((args, kwargs, mode.grad))
-        with self._lock:
-            variants = self._replays[key] = self._replays.pop(key, [])
-            if len(self._replays) > MAX_SIGNATURES:
-                del self._replays[next(iter(self._replays))]
-        tried = self._latest
-        for replay in list(variants):
-            if replay is not tried and (result := replay.run(args, kwargs)) is not MISS:
-                self._latest, self._run = replay, replay.run
-                return result
-
-        self._wait -= 1
-        for placeholders in (True, False) if self._wait < 0 else ():
-            with self._lock:
-                self._traces += 1
-                self._wait = min(2 ** max(self._traces - FREE_TRACES, 0) - 1, 4096)
-                # An integer is mostly a size or a count, but one that keeps changing is data.
-                traced = self._trace(args, kwargs, len(variants) >= 2, placeholders)
-                if traced is None:
-                    break
-                if traced[0].keeps_graph:
-                    return f(*args, **kwargs)
-                replay = Replay(*traced, (args, kwargs), self.backend)
-            if (result := replay.run(args, kwargs)) is not MISS:
-                variants[:] = [replay, *variants[: MAX_VARIANTS - 1]]
-                self._latest, self._run = replay, replay.run
-                return result
-            if not traced[0].approximate:
-                break
-        return self._plain(args, kwargs)
-
-    def _plain(self, args: Any, kwargs: Any) -> Any:
-        reason, self._reason = self._reason, ""
-        result = self.__wrapped__(*args, **kwargs)  # if it fails too, its error is the one to see
-        if reason and not self._warned:
-            self._warned = True
-            warn(f"tg.jit runs this function uncompiled, since {reason}", RuntimeWarning)
-        if any(isinstance(x, Tensor) and x.requires_grad for x in leaves((args, kwargs))):
+        call, tried = (args, kwargs), [self._latest]
+        if mode.transforms:
+            return self.__wrapped__(*args, **kwargs)  # part of a larger graph
+        parameters = [x for x in flatten(call) if isinstance(x, Tensor) and x.requires_grad]
+        if any(x.op for x in parameters):
+            return self.__wrapped__(*args, **kwargs)  # likewise
+        variants = self._variants_for(call)
+        hopeful = variants.misses < STREAK or not variants.misses % STREAK
+        if hopeful and (result := self._try(variants, call, tried)) is not MISS:
             return result
-        return tree_map(lambda x: np.array(x._value) if isinstance(x, Tensor) else x, result)
+        variants.misses += 1
+        if variants.misses >= STREAK:
+            self._latest, self._run = None, _miss
 
-    def _trace(
-        self, args: Any, kwargs: Any, integers_vary: bool, placeholders: bool
-    ) -> tuple[Recording, Guards, Signature] | None:
-        f, call = self.__wrapped__, (args, kwargs)
-        signatures = [_ALL_VARY] * integers_vary + [_FLOATS_VARY, _NONE_VARY]
-        # Where a number cannot be a tensor, as in math.sqrt(x), it is tried as a constant.
-        attempts = {len(s.variables(call)): s for s in reversed(signatures)}
-        for signature in reversed(attempts.values()):
-            guards = None
-            try:
-                guards = Guards([f, *signature.objects(call)])
-                first = record(f, signature, args, kwargs, placeholders)
-                guards.refuse_changes()
-                second = first and record(f, signature, args, kwargs, placeholders)
-            except JitError:
-                raise
-            except Exception as error:
-                if guards:
-                    guards.refuse_changes()
-                self._reason = _reason(error)
-                continue
-            self._reason = ""
-            if not (first and second):
-                return None
-            if not same_program(first.program, second.program):
-                raise JitError(
-                    "tg.jit cannot compile a function that computes something else on each call, "
-                    "as from a random draw or a clock: get those numbers outside, and pass them "
-                    "as an argument"
-                )
-            return first, guards, signature
-        return None
+        unproven: list[Trace] = []
+        if self._may_trace(variants):
+            with self._lock:  # another thread may have compiled it meanwhile
+                result = self._try(variants, call, tried)
+                if result is MISS:
+                    result = self._compile(variants, call, unproven)
+            if result is not MISS:
+                return result
+        result = self._plain(variants, call, parameters, unproven)
+        if variants.reason and not self._warned:  # but if it raised, its error is the one to see
+            self._warned = True
+            warn(f"tg.jit runs this function uncompiled, since {variants.reason}", RuntimeWarning)
+        return result
+
+    def _variants_for(self, call: Any) -> Variants:
+        key = ALL_VARY.key(call), mode.grad
+        with self._lock:
+            variants = self._variants[key] = self._variants.pop(key, Variants())
+            if len(self._variants) > MAX_SIGNATURES:
+                del self._variants[next(iter(self._variants))]
+        return variants
+
+    def _try(self, variants: Variants, call: Any, tried: list[Any]) -> Any:
+        for replay in variants.replays:
+            if replay not in tried:
+                tried.append(replay)
+                if (result := replay.run(*call)) is not MISS:
+                    self._latest, self._run, variants.misses = replay, replay.run, 0
+                    return result
+        return MISS
+
+    def _may_trace(self, variants: Variants) -> bool:
+        free = self._traces < FREE_TRACES and variants.traces <= MAX_VARIANTS
+        return free or time.perf_counter() > self._next_trace
+
+    def _compile(self, variants: Variants, call: Any, unproven: list[Trace]) -> Any:
+        """Trace, compile and run. Traces that the plain function must confirm go to `unproven`."""
+        began, result = time.perf_counter(), MISS
+        # An integer is mostly a size or a count, but one that keeps changing is data.
+        integers_vary = len(variants.replays) >= 2
+        variants.reason = ""
+        try:
+            for placeholders in (True, False):
+                found = traces(self.__wrapped__, call, integers_vary, placeholders)
+                if not found or found[0].recording.keeps_graph:
+                    break
+                if found[0].path is not None:
+                    unproven += found
+                    break
+                replay = Replay(found[0], call, self.backend)
+                if (result := replay.run(*call)) is not MISS:
+                    self._adopt(variants, replay)
+                if result is not MISS or not found[0].recording.approximate:
+                    break
+        except Untraceable as error:
+            variants.reason = str(error)
+        self._traces += 1
+        variants.traces += 1
+        self._next_trace = 0
+        self._charge(began)
+        return result
+
+    def _charge(self, began: float) -> None:
+        now = time.perf_counter()
+        self._next_trace = max(self._next_trace, now) + PATIENCE * (now - began)
+
+    def _adopt(self, variants: Variants, replay: Replay) -> None:
+        variants.replays = [replay, *variants.replays[: MAX_VARIANTS - 1]]
+        self._latest, self._run, variants.misses = replay, replay.run, 0
+
+    def _plain(self, variants: Variants, call: Any, parameters: Any, unproven: list[Trace]) -> Any:
+        """Run `f` itself, and give what a compiled program would."""
+        f, (args, kwargs) = self.__wrapped__, call
+        before = [(x, x._value, x._grad) for x in parameters]
+        if not unproven:
+            result = f(*args, **kwargs)
+        else:
+            codes = {key: c for trace in unproven for key, c in trace.surroundings.codes.items()}
+            with path_through(codes) as path:
+                result = f(*args, **kwargs)
+            began = time.perf_counter()
+            if trace := next((trace for trace in unproven if trace.path == path), None):
+                self._adopt(variants, Replay(trace, call, self.backend))
+            else:
+                variants.reason = unproven[-1].parting(path, codes)
+            self._charge(began)
+        untouched = before and all(x._value is value and x._grad is g for x, value, g in before)
+        tensors = [x for x in flatten(result) if isinstance(x, Tensor)]
+        if not tensors or (untouched and any(x.requires_grad for x in tensors)):
+            return result  # the caller may yet differentiate it by the parameters that it passed
+        return tree_map(lambda x: np.array(x._value) if isinstance(x, Tensor) else x, result)
 
     def repeat(self, steps: int, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function `steps` times, in a compiled loop, and stack the results."""
         if operator.index(steps) < 1:
             raise ValueError(f"repeat needs at least one step, not {steps}")
+        step = functools.partial(self, *args, **kwargs)
         if mode.transforms:
-            results = [self(*args, **kwargs) for _ in range(steps)]
-            return tree_map(lambda *items: np.stack(items), *results)
-        self._wait = min(self._wait, 4096 // steps)
-        first = self(*args, **kwargs)
-        stacks = [_stack_for(x, steps) for x in leaves(first)]
-        done, batch, result = 0, 2, first
-        while True:
-            for stack, x in zip(stacks, leaves(result), strict=True):
-                if np.shape(x) != stack.shape[1:]:
-                    raise ValueError("repeat cannot stack results whose shapes change")
-                stack[done] = getattr(x, "_value", x)
-            done += 1
-            loop = self._latest and done < steps and self._latest.loop(args, kwargs)
-            while loop and done < steps:
-                began, stop = time.perf_counter(), min(done + batch, steps)
-                done = loop.run(stacks, done, stop)
-                if done < stop:
-                    break  # a check failed: that step takes the usual way
-                per_step = (time.perf_counter() - began) / batch
-                batch = max(1, min(100 * batch, int(SECONDS_PER_BATCH / per_step)))
-            if done == steps:
-                return rebuild(first, stacks)
-            result = self(*args, **kwargs)
+            return tree_map(lambda *items: np.stack(items), *[step() for _ in range(steps)])
+        return repeat(steps, step, lambda: self._latest, (args, kwargs))
 
-    def _inspect(self, args: Any, kwargs: Any) -> tuple[Recording, Guards, Signature]:
-        with self._lock:
-            traced = self._trace(args, kwargs, False, True)
-            if traced is None:
-                reason = self._reason or "its gradient holds NaN or infinity"
-                raise JitError(f"tg.jit cannot compile this function, since {reason}")
-        return traced
+    def _inspect(self, call: Any) -> Trace:
+        try:
+            with self._lock:
+                found = traces(self.__wrapped__, call, integers_vary=False, placeholders=True)
+        except Untraceable as error:
+            reason = str(error)
+        else:
+            reason = "" if found else "its gradient holds NaN or infinity"
+            if found and found[0].path is not None:  # only a call can tell
+                reason = self._variants_for(call).reason
+        if reason:
+            raise JitError(f"tg.jit cannot compile this function, since {reason}")
+        return found[0]
 
-    def source(self, *args: Any, **kwargs: Any) -> str:
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The program for these arguments, as NumPy. The function's effects do not take place."""
-        return as_numpy(self._inspect(args, kwargs)[0].program)
+        return as_numpy(self._inspect((args, kwargs)).recording.program)
 
-    def backend_used(self, *args: Any, **kwargs: Any) -> str:
-        """ "native", "numpy" or "mixed": what runs the program for these arguments."""
-        if self._latest and self._latest.applies(args, kwargs):
-            return self._latest.backend
-        return Replay(*self._inspect(args, kwargs), (args, kwargs), self.backend).backend
+    def backend_used(self, /, *args: Any, **kwargs: Any) -> str:
+        """What runs the program for these arguments: "native", "numpy" or "mixed"."""
+        if (latest := self._latest) and latest.applies(args, kwargs):
+            return latest.backend
+        return Replay(self._inspect((args, kwargs)), (args, kwargs), self.backend).backend
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:
-            return name  # a decorated function goes by its name, as a plain one does
-        return Compiled, (self.__wrapped__, self.backend)
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        # A decorated function goes by its name, as a plain one does.
+        return name if found is self else (Compiled, (self.__wrapped__, self.backend))
 
 
 class _Method(functools.partial[Any]):
     """A compiled function in a class, bound to an instance."""
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "repeat":
-            return lambda steps, *args, **kw: self.func.repeat(steps, *self.args, *args, **kw)  # type: ignore[attr-defined]
-        if name in ("source", "backend_used"):
-            return types.MethodType(getattr(self.func, name), *self.args)
-        raise AttributeError(name)
+    func: Any
+
+    def repeat(self, steps: int, /, *args: Any, **kwargs: Any) -> Any:
+        return self.func.repeat(steps, *self.args, *args, **kwargs)
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        return self.func.source(*self.args, *args, **kwargs)
+
+    def backend_used(self, /, *args: Any, **kwargs: Any) -> str:
+        return self.func.backend_used(*self.args, *args, **kwargs)
 
 
-def _is_open(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.requires_grad and x.op is not None
-
-
-def _stack_for(x: Any, steps: int) -> np.ndarray:
-    x = np.asarray(getattr(x, "_value", x))
-    return np.empty((steps, *x.shape), x.dtype if x.dtype.kind in "biuf" else object)
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, Untraceable):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [
-        f"\n  {f.filename}:{f.lineno}: {f.line}"
-        for f in frames
-        if not f.filename.startswith(LIBRARY)
-    ]
-    return f"it fails on tensors in place of arrays: {error}" + "".join(lines[-1:])
+def _miss(args: Any, kwargs: Any) -> Any:
+    return MISS

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..core.data import Array, same_bits
-from ..core.graph import history
+from ..core.messages import source_line
 from ..core.mode import mode
 from ..core.tensor import Number, Tensor
 from ..program.ir import Node, Program, constant, in_order
 from ..program.simplify import kind, settings_key, simplify
 from ..transforms.trees import leaves, tree_map
 from .errors import Untraceable
-from .signature import Signature
+from .signature import NONE_VARY, Signature, flatten
 from .tracer import Tracer
+from .updates import refuse_shared_updates
 
 _PLAIN = (bool, int, float, complex, str, bytes, np.dtype)
 
@@ -39,17 +40,19 @@ class Recording:
 
 
 def record(
-    f: Callable[..., Any], signature: Signature, args: Any, kwargs: Any, placeholders: bool
+    f: Callable[..., Any], signature: Signature, call: Any, placeholders: bool
 ) -> Recording | None:
     """Run `f` on tensors, leaving every outside tensor as it was. None if the run is no model."""
     tracer = Tracer(placeholders)
-    args, kwargs = signature.with_variables((args, kwargs), tracer.argument)
-    passed = leaves((args, kwargs))
+    args, kwargs = signature.with_variables(call, tracer.argument)
+    passed, before = flatten((args, kwargs)), NONE_VARY.key((args, kwargs))
     mode.tracer = tracer
     mode.transforms += 1
     try:
         result = f(*args, **kwargs)
-        if list(map(id, leaves((args, kwargs)))) != list(map(id, passed)):
+        if tracer.refusal:  # the function caught it, and went on in a way of its own
+            raise tracer.refusal
+        if NONE_VARY.key((args, kwargs)) != before:
             raise Untraceable(
                 "it changes a list or dict that it was passed: return the new values instead"
             )
@@ -63,7 +66,7 @@ def record(
 def _finish(tracer: Tracer, result: Any, passed: list[Any]) -> Recording:
     grads = {tensor: tensor.grad for tensor in tracer.grads_written}
     ends = [*leaves(result), *grads.values(), *tracer.checks]
-    _refuse_shared_updates(tracer, [x for x in ends if isinstance(x, Tensor)])
+    refuse_shared_updates(tracer, [x for x in ends if isinstance(x, Tensor)])
 
     nodes = _Nodes(tracer)
     marked = tree_map(
@@ -72,6 +75,7 @@ def _finish(tracer: Tracer, result: Any, passed: list[Any]) -> Recording:
     values_out = {tensor: nodes(tensor) for tensor in tracer.old_values}
     grads_out = {tensor: None if g is None else nodes(g) for tensor, g in grads.items()}
     checks = tuple(map(nodes, tracer.checks))
+    nodes.refuse_dropped_errors()
     outputs = [x for x in leaves((marked, values_out, grads_out)) if isinstance(x, Node)]
     program = simplify(Program(tuple(nodes.inputs), tuple(outputs), checks))
 
@@ -111,6 +115,7 @@ class _Nodes:
         self.inputs: list[Node] = []
         self.column_major: set[Node] = set()
         self.values_in: dict[Tensor, Node] = {}
+        self._old_grads = set(tracer.grads_read.values())
         self.arguments = [self._input(t, t._value) for t in tracer.arguments]
         self.grads_in = {
             tensor: None if g is None else self._input(g, g._value)
@@ -119,7 +124,8 @@ class _Nodes:
 
     def _input(self, tensor: Tensor, value: Array) -> Node:
         node = Node(None, (), value.shape, value.dtype, weak=type(tensor) is Number)
-        if value.flags.fnc and tensor not in self.tracer.old_values:
+        carried = tensor in self.tracer.old_values or tensor in self._old_grads
+        if value.flags.fnc and not carried:
             self.column_major.add(node)
         self.inputs.append(node)
         self.known[_key(tensor, value)] = node
@@ -130,7 +136,7 @@ class _Nodes:
             return constant(np.array(x))
         if not isinstance(x, Tensor):
             raise Untraceable(
-                f"it returns a {type(x).__name__}: return arrays, or dicts, lists and tuples of them"
+                f"it returns a {type(x).__name__}: return arrays, or dicts, lists or tuples of them"
             )
         stack = [(x, x._value)]
         while stack:
@@ -147,9 +153,24 @@ class _Nodes:
             stack.pop()
         return self.known[_key(x, x._value)]
 
+    def refuse_dropped_errors(self) -> None:
+        """An op whose result is unused is left out, so it could not raise into an `except`."""
+        used = {id(tensor._value) for tensor, _ in self.known}
+        for value, origin in self.tracer.tried:
+            if id(value) not in used:
+                raise Untraceable(
+                    "it may catch the error of a computation whose result it does not use: put "
+                    f"the `try` outside\n  {source_line(*origin)}"
+                )
+
     def _stand_in(self, tensor: Tensor, value: Array) -> Tensor | None:
         """The tensor whose computation replaces this one's."""
         if tensor.stable and tensor.serial > self.tracer.start:
+            if any(skipped.serial < self.tracer.start for skipped in tensor.stable.skipped):
+                raise Untraceable(
+                    "it takes the logarithm of an activation that was computed outside: compute "
+                    f"that inside the function\n  {source_line(tensor.origin, tensor.offset)}"
+                )
             return tensor.stable.tensor
         # An op that passes a value on untouched, such as `identity`, still leads to its operand.
         if id(value) in self.tracer.same_as and not any(value is x for x in tensor.inputs):
@@ -182,36 +203,6 @@ class _Nodes:
 
 def _key(tensor: Tensor, value: Array) -> tuple[Tensor, int]:
     return tensor, id(value) if tensor.op is None and type(tensor) is Tensor else 0
-
-
-def _refuse_shared_updates(tracer: Tracer, ends: list[Tensor]) -> None:
-    """On an array, `a += 1` shows through every other name for it; on a tensor it does not."""
-    if not tracer.overwritten:
-        return
-    is_view = lambda t: t.op and t.op.name in ("transpose", "reshape", "getitem")
-    changed: dict[Tensor, tuple[int, str]] = {}
-    for tensor, when in tracer.overwritten.items():
-        changed[tensor] = when
-        while is_view(tensor):
-            tensor = tensor.operands[0]
-            changed[tensor] = when
-    seen_later = [
-        t for t in (*tracer.arguments, *tracer.grads_read.values(), *ends) if t in changed
-    ]
-    updates = set()
-    for node in history([*ends, *[tensor for _, tensor in tracer.same_as.values()]]):
-        for x in {x for x in node.operands if isinstance(x, Tensor) and x in changed}:
-            if node.serial > changed[x][0]:
-                seen_later += [x] if x in updates or x not in tracer.overwritten else []
-                updates.add(x)  # the first use is the update itself
-            elif is_view(node):
-                changed.setdefault(node, changed[x])
-    seen_later += [t for t in ends if t in changed]
-    if seen_later:
-        raise Untraceable(
-            "it changes in place an array that is also seen elsewhere: write `a = a + b` for "
-            f"`a += b`, and return the new array\n  {changed[seen_later[0]][1]}"
-        )
 
 
 def same_program(a: Program, b: Program) -> bool:

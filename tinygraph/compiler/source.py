@@ -37,9 +37,9 @@ class Source:
         self.add(f"if {condition}: return MISS")
 
     def differs(self, expression: str, value: Any) -> str:
-        """The condition that `expression` is no longer `value`, or for a number or text, its equal."""
+        """The condition that `expression` is no longer `value`, or an equal number or text."""
         name = self.supply(value)
-        if type(value) in (int, float, complex, str, bytes) or isinstance(value, np.number):
+        if type(value) in (int, float, complex, str, bytes) or isinstance(value, np.generic):
             same = self.supply(_same_atom, "same")
             return f"{expression} is not {name} and not {same}({expression}, {name})"
         return f"{expression} is not {name}"
@@ -48,10 +48,15 @@ class Source:
         return "\n    ".join([f"def {header}:", *self.lines]) + "\n"
 
     def function(self, header: str) -> Any:
+        """An error in it is a miss too: the plain function will raise it, or handle it."""
+        body = "".join(f"\n        {line}" for line in self.lines or ["pass"])
+        text = f"def {header}:\n    try:{body}\n    except Exception:\n        return MISS\n"
         namespace = dict(self.namespace)
-        exec(compile(self.text(header), f"{LIBRARY[0]}<generated>", "exec"), namespace)
-        return namespace[header.partition("(")[0]]
+        exec(compile(text, f"{LIBRARY[0]}<generated>", "exec"), namespace)
+        return namespace.pop(header.partition("(")[0])  # no cycle, so it is freed when dropped
 
 
 def _same_atom(a: Any, b: Any) -> bool:
-    return type(a) is type(b) and a == b and (a != 0 or repr(a) == repr(b))  # 0.0 is not -0.0
+    if type(a) is not type(b):
+        return False
+    return a == b if a != 0 and a == a else repr(a) == repr(b)  # NaN is NaN, and 0.0 is not -0.0

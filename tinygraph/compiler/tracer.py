@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..core.data import Array, snapshot
-from ..core.messages import describe, source_line, user_frame
+from ..core.messages import LIBRARY, describe, source_line, user_frame
+from ..core.mode import mode
 from ..core.op import Op
 from ..core.tensor import Number, Tensor, leaf, next_serial
 from ..ops.shapes import stop_gradient
 from .errors import Untraceable
+from .libraries import is_library
+from .mentions import mentions
 from .placeholders import Placeholders
 
 # The back ends know these ops, and those that are NumPy functions. Any other op is replaced by a
 # trace of its forward function: that is how losses, activations and users' ops get compiled.
 _BASIC = ("astype", "reshape", "getitem", "scatter", "item", "concatenate", "stack")
+_TOTAL = (*_BASIC, "transpose", "broadcast_to", "matmul", "sum", "max", "min", "all", "any")
 
 
 class Tracer:
@@ -35,7 +41,11 @@ class Tracer:
         self.old_grads: dict[Tensor, Any] = {}
         self.grads_read: dict[Tensor, Tensor | None] = {}  # and the input that stands for each
         self.grads_written: dict[Tensor, None] = {}
-        self.overwritten: dict[Tensor, tuple[int, str]] = {}  # by `+=`: when, and at which line
+        self.overwritten: dict[Tensor, tuple[int, Any]] = {}  # by `+=`: when, and at which line
+        self.tried: list[tuple[Array, Any]] = []  # results of ops that could raise in a `try`
+        self.refusal: Untraceable | None = None
+        self._from_parameters: set[Tensor] = set()
+        self._arrays: set[Tensor] = set()  # arguments that `+=` would change, even if 0-d
 
     def argument(self, x: Any) -> Tensor:
         """The tensor that stands for an array or a number passed to the function."""
@@ -43,14 +53,31 @@ class Tracer:
         value.setflags(write=False)
         tensor = leaf(value if value.ndim else value[()], Tensor if hasattr(x, "dtype") else Number)
         self.arguments.append(tensor)
+        if type(x) is np.ndarray:
+            self._arrays.add(tensor)
         return tensor
 
     def compute(self, op: Op, operands: Any, values: Any, settings: Any) -> Array:
+        if op.name == "invert" and type(values[0]) is bool:  # which Python takes for an integer
+            self.refuse("`~` on a Python boolean", "write `not`")
         basic = type(op) is Op and (op.name in _BASIC or (op.like and op.name != "mean"))
         if not basic and op not in self.inlining and (body := self._inline(op, operands, settings)):
             return self._standing_for(body[0])
-        with np.errstate(all="ignore"):
-            return self.placeholders.compute(op, values, settings)
+        with self._errors_depend_on_values():
+            value = self.placeholders.compute(op, values, settings)
+        if not self.inlining and _may_raise(op, values) and _within_try():
+            self.tried.append((value, _origin()))
+        return value
+
+    @contextlib.contextmanager
+    def _errors_depend_on_values(self) -> Iterator[None]:
+        """If the function catches such an error, it has made a decision that no check records."""
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except Exception:
+            self.abandoned |= not self.inlining
+            raise
 
     def _inline(self, op: Op, operands: Any, settings: Any) -> tuple[Tensor] | None:
         checks = len(self.checks)
@@ -97,11 +124,29 @@ class Tracer:
             self.grads_written[tensor] = None
 
     def update_in_place(self, tensor: Tensor) -> None:
-        if tensor.shape and not tensor.requires_grad and tensor.serial > self.start:
-            self.overwritten.setdefault(tensor, (next_serial(), _line()))
+        if sys._getframe(3).f_code.co_filename.startswith(LIBRARY[0]):  # `_update`, `+=`, its user
+            return  # tinygraph's own code knows that it holds a tensor
+        grads = (owner._grad for owner in self.old_grads)
+        mutable = tensor.shape or tensor in self._arrays or any(tensor is g for g in grads)
+        if mutable and tensor.serial > self.start and not self._is_tensor_anyway(tensor):
+            self.overwritten.setdefault(tensor, (next_serial(), _origin()))
+
+    def _is_tensor_anyway(self, tensor: Tensor) -> bool:
+        """In the plain function too? There a result of `tg.grad` is an array, bar parameters."""
+        if mode.transforms > 1 or not tensor.requires_grad:
+            return tensor.requires_grad
+        found = {tensor: None}
+        for x in (queue := [tensor]):
+            if x.op is None or x in self._from_parameters:
+                self._from_parameters.add(tensor)
+                return True
+            new = [y for y in x.operands if getattr(y, "requires_grad", False) and y not in found]
+            found.update(dict.fromkeys(new))
+            queue += new
+        return False
 
     def decide(self, tensor: Tensor, convert: Callable[[Any], Any]) -> Any:
-        with np.errstate(all="ignore"):
+        with self._errors_depend_on_values():
             decision = convert(self.placeholders.real(tensor._value))
         seen = tensor.reshape(()).astype(type(decision))
         self.require(seen if decision is True else ~seen if decision is False else seen == decision)
@@ -114,13 +159,35 @@ class Tracer:
         self.abandoned = True
 
     def refuse(self, what: str, remedy: str) -> NoReturn:
-        raise Untraceable(f"{what} cannot be replayed: {remedy}\n  {_line()}")
+        error = Untraceable(f"{what} cannot be replayed: {remedy}\n  {source_line(*_origin())}")
+        if not self.inlining:
+            self.refusal = self.refusal or error
+        raise error
 
     def undo(self) -> None:
         for tensor, value in self.old_values.items():
             tensor._value = value
         for tensor, grad in self.old_grads.items():
             tensor._grad = grad
+
+
+def _may_raise(op: Op, values: Any) -> bool:
+    """Whether other values, of the same shapes and dtypes, might make the op raise."""
+    if op.name == "getitem":
+        return len(values) > 1
+    if op.name in ("divide", "floor_divide", "remainder", "power"):
+        return not any(hasattr(x, "dtype") for x in values)
+    return type(op) is not Op or not (op.elementwise or op.name in _TOTAL)
+
+
+def _within_try() -> bool:
+    """Whether the traced function, or one that it called, has an `except` and is under way."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != f"{__package__}.recording":
+        if not is_library(frame.f_globals) and mentions(frame.f_code).handles_errors:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _as_array_would_be(x: Any) -> Any:
@@ -131,6 +198,6 @@ def _constant(data: Any) -> Tensor:
     return leaf(snapshot(data))
 
 
-def _line() -> str:
+def _origin() -> tuple[Any, int]:
     frame = user_frame()
-    return source_line(frame.f_code, frame.f_lasti)
+    return frame.f_code, frame.f_lasti

@@ -1,0 +1,182 @@
+"""Hears, through Python's profiling hook, of every call that a function makes while it is traced.
+
+So only code that really runs is guarded, and a call that a replay could not repeat, such as
+`print` or `time.time`, is stopped before it has any effect.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+
+from ..core.messages import LIBRARY, source_line
+from ..core.mode import mode
+from ..core.tensor import Tensor
+from .errors import Untraceable, random_draw
+from .guards import Guard
+from .libraries import SCIENTIFIC, is_library, package_of
+from .surroundings import Surroundings
+
+Path = set[tuple[int, int]]  # the instructions that ran, each as its code's id and its offset
+
+# Functions written in C that reach the world outside: by module, and by name.
+_WORLD_MODULES = {"time", "posix", "nt", "io", "_io", "_socket", "_queue", "_sqlite3", "select"}
+_WORLD_FUNCTIONS = {
+    "print", "input", "breakpoint", "globals", "fromfile", "ndarray.tofile", "start_new_thread",
+    "start_joinable_thread", "datetime.now", "datetime.utcnow", "datetime.today", "date.today",
+    "SimpleQueue.put",
+}  # fmt: skip
+_EXCUSED = ("warnings", "_py_warnings", "linecache")  # they read and write files only for messages
+
+
+class _Stop(BaseException):
+    """Ends the trace. It is no `Exception`, so that the traced code does not catch it."""
+
+
+class Observer:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+        self._error: Exception | None = None
+        self._importing: FrameType | None = None
+
+    def run(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        other = sys.getprofile()
+        with contextlib.suppress(_Stop), _quiet_interpreter():
+            sys.setprofile(self._hear)
+            try:
+                result = f(*args, **kwargs)
+            finally:
+                sys.setprofile(other if callable(other) else None)
+                if hasattr(other, "enable"):  # cProfile
+                    other.enable()  # type: ignore[union-attr]
+        if self._error:
+            raise self._error
+        return result
+
+    def _hear(self, frame: FrameType, event: str, arg: Any) -> None:
+        if frame.f_code.co_filename.startswith(LIBRARY[0]):
+            return
+        try:
+            if self._importing:  # a module is run once only, by the plain function too
+                if event == "return" and frame is self._importing:
+                    self._importing = None
+                    self.surroundings.follow(arg)
+            elif event == "c_call":
+                _call_into_c(frame, arg)
+            elif event == "call" and is_library(frame.f_globals):
+                self._call_into_library(frame)
+            elif event == "call":
+                self.surroundings.enter(frame.f_code, frame.f_globals)
+        except Exception as error:
+            self._error = error
+            raise _Stop from None
+
+    def _call_into_library(self, frame: FrameType) -> None:
+        package, name = package_of(frame.f_globals["__name__"]), frame.f_code.co_qualname
+        if name == "_find_and_load":
+            self._importing = frame
+        elif package in SCIENTIFIC:
+            self.surroundings.follow(np.random)  # they draw from it when given no seed
+        elif package in ("copy", "copyreg") or name in ("asdict", "astuple", "replace"):
+            self.surroundings.reflect()
+        elif name.startswith("singledispatch"):
+            self.surroundings.tests_types = True
+        elif name == "Random.seed" and frame.f_locals["a"] is None:
+            raise random_draw(_users_line(frame))
+        elif name == "Logger.isEnabledFor":  # a message that is switched off does no harm
+            logger, level = frame.f_locals["self"], frame.f_locals["level"]
+            if logger.isEnabledFor(level):
+                _refuse(frame, "logs a message")
+            self.surroundings.guards.append(Guard("", "{0}({1})", (logger.isEnabledFor, level)))
+        elif name.startswith("_Environ."):
+            _refuse(frame, "uses os.environ")
+
+
+def _call_into_c(frame: FrameType, function: Any) -> None:
+    name = function.__qualname__
+    if name == "urandom":
+        raise random_draw(_users_line(frame))
+    if (
+        name in _WORLD_FUNCTIONS
+        or (function.__module__ in _WORLD_MODULES and name not in ("fspath", "_path_normpath"))
+        or isinstance(function.__self__, io.IOBase)
+    ):
+        _refuse(frame, f"calls {name}")
+
+
+def _refuse(frame: FrameType, what: str) -> None:
+    if not any(f.f_globals.get("__name__") in _EXCUSED for f in _up_to_the_user(frame)):
+        raise Untraceable(
+            f"it {what}, which later calls would not: do that outside, and pass numbers in as "
+            "arguments and out as results" + _users_line(frame)
+        )
+
+
+def _up_to_the_user(frame: FrameType) -> list[FrameType]:
+    frames = [frame]
+    while frame.f_back and is_library(frame.f_globals):
+        frames.append(frame := frame.f_back)
+    return frames
+
+
+def _users_line(frame: FrameType) -> str:
+    frame = _up_to_the_user(frame)[-1]
+    return f"\n  {source_line(frame.f_code, frame.f_lasti)}"
+
+
+_observing: dict[int, bool] = {}  # the threads that are, and whether the collector was on before
+
+
+@contextlib.contextmanager
+def _quiet_interpreter() -> Iterator[None]:
+    """Hold off the garbage collector, whose callbacks are not the function's, and watch hashes."""
+    thread = threading.get_ident()
+    _observing[thread] = gc.isenabled()
+    gc.disable()
+    Tensor.__hash__ = _hash  # type: ignore[method-assign,assignment]
+    try:
+        yield
+    finally:
+        if _observing.pop(thread):
+            gc.enable()
+        if not _observing:
+            Tensor.__hash__ = object.__hash__  # type: ignore[method-assign,assignment]
+
+
+def _hash(tensor: Tensor) -> int:
+    """A tensor is hashed by identity, so `step in {10, 20}` would be false for every step."""
+    tracer: Any = mode.tracer
+    stands_for_number = tracer and tensor.serial > tracer.start and not tensor.requires_grad
+    if stands_for_number and not is_library(sys._getframe(1).f_globals):
+        tracer.refuse("a computed key of a dict or set", "look it up outside, or index an array")
+    return object.__hash__(tensor)
+
+
+@contextlib.contextmanager
+def path_through(codes: dict[int, CodeType]) -> Iterator[Path]:
+    """Collects the instructions of these `codes` that run within the block."""
+    path: Path = set()
+
+    def step(frame: FrameType, event: str, arg: Any) -> Any:
+        if id(frame.f_code) not in codes:
+            return None
+        frame.f_trace_opcodes = True
+        if event == "opcode":
+            path.add((id(frame.f_code), frame.f_lasti))
+        return step
+
+    other = sys.gettrace()
+    sys._getframe().f_trace_opcodes = True  # Python 3.12 must know of this before `settrace`
+    sys.settrace(step)
+    try:
+        yield path
+    finally:
+        sys.settrace(other)
