@@ -12,7 +12,7 @@ from oracles import assert_close
 import tinygraph as tg
 
 pytest_plugins = ["jit_checks"]
-pytestmark = never_uncompiled
+pytestmark = [never_uncompiled, pytest.mark.filterwarnings("ignore:Setting the .* on a NumPy")]
 X = np.array([1.0, 2.0, 3.0])
 
 PRELUDE = """
@@ -89,11 +89,19 @@ CHANGES = [
     ("g = np.errstate(all='ignore')(lambda: k); k = 2", "g() * x", "k = 3"),
     ("g = np.vectorize(lambda i: i * k); k = 2", "g([1, 2, 3]) * x", "k = 3"),
     ("g = np.frompyfunc(lambda i: i * k, 1, 1); k = 2", "g(1) * x", "k = 3"),
+    ("a = [2]; g = np.frompyfunc(lambda i, a=a: a[0], 1, 1)", "g(1) * x", "a[0] = 3"),
     ("g = np.poly1d([1.0, 2])", "g(2) * x", "g.coeffs[0] = 5"),
     ("g = functools.singledispatch(lambda i: k); k = 2", "g(1) * x", "k = 3"),
     ("@contextlib.contextmanager\ndef c(): yield k\n@c()\ndef g(): return k\nk = 2",
      "g() * x", "k = 3"),
     ("def g(): yield k\nk = 2", "sum(g()) * x", "k = 3"),
+    ("g = functools.cache(lambda: np.ones(3))", "g() * x", "g()[0] = 3"),
+    ("g = functools.lru_cache(lambda: k); k = 2; g()", "g() * x", "k = 3; g.cache_clear()"),
+    ("import operator; g = operator.attrgetter('k'); box.k = 2", "g(box) * x", "box.k = 3"),
+    ("S = dataclasses.make_dataclass('S', 'k'); s = S(2)", "(s == S(2)) * x", "s.k = 3"),
+    ("Box.k = 2", "box.k * x", "box.__class__ = type('Other', (), {'k': 3})"),
+    ("k = np.arange(3)", "k * x", "k.dtype = float"),
+    ("a = np.ones(3).view(type('A', (np.ndarray,), {})); a.k = 2", "a.k * x", "a.k = 3"),
     ("k = 2", "eval('k') * x", "k = 3"),
     ("k = 2", "sum([k * x for _ in range(2)])", "k = 3"),
     ("g = tg.grad(lambda x: np.sum(k * x * x)); k = 2", "g(x)", "k = 3"),

@@ -56,7 +56,9 @@ def variable(namespace: dict[str, Any], key: str) -> Guard:
 
 
 def attribute(name: str, owner: Any, key: str, value: Any) -> Guard:
-    """An entry of `owner.__dict__`, which may be ABSENT."""
+    """An attribute of `owner` itself, not an inherited one. It may be ABSENT."""
+    if key in slots(type(owner)):
+        return slot(name, owner, key, value)
 
     def restore() -> None:
         if isinstance(owner, type):
@@ -80,7 +82,18 @@ def no_new_attributes(name: str, owner: Any) -> Guard:
         for key in vars(owner).keys() - keys:
             del vars(owner)[key]
 
-    return Guard(name, "len({0}.__dict__) != {1}", (owner, len(keys)), restore)
+    template = "len({0}.__dict__) != {1} or type({0}) is not {2}"
+    return Guard(name, template, (owner, len(keys), type(owner)), restore)
+
+
+def slots(cls: type) -> list[str]:
+    return [
+        key
+        for base in cls.__mro__
+        if "__slots__" in vars(base)
+        for key, slot in vars(base).items()
+        if isinstance(slot, types.MemberDescriptorType)
+    ]
 
 
 def slot(name: str, owner: Any, key: str, value: Any) -> Guard:
@@ -127,8 +140,8 @@ def contents(name: str, x: Any) -> list[Guard]:
             getattr(x, "iloc", x)[(slice(None),) * saved.ndim] = saved
 
     if type(x) is np.ndarray and x.nbytes < SHARE_FROM_BYTES:
-        template = "{0}.shape != {1} or {0}.tobytes() != {2}"
-        return [Guard(name, template, (x, x.shape, x.tobytes()), restore)]
+        template = "{0}.shape != {1} or {0}.dtype is not {2} or {0}.tobytes() != {3}"
+        return [Guard(name, template, (x, x.shape, x.dtype, x.tobytes()), restore)]
     labels = [
         Guard(name, "={0}.axes[{1}]", (x, i, axis)) for i, axis in enumerate(getattr(x, "axes", ()))
     ]

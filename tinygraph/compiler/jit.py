@@ -105,8 +105,12 @@ class Compiled:
                     result = self._compile(variants, call, unproven)
             if result is not MISS:
                 return result
-        result = self._plain(variants, call, parameters, unproven)
-        if variants.reason and not self._warned:  # but if it raised, its error is the one to see
+        try:
+            result = self._plain(variants, call, parameters, unproven)
+        except Exception:
+            variants.reason = ""  # the fault was not the trace's
+            raise
+        if variants.reason and not self._warned:
             self._warned = True
             warn(f"tg.jit runs this function uncompiled, since {variants.reason}", RuntimeWarning)
         return result

@@ -34,6 +34,7 @@ _WORLD_FUNCTIONS = {
     "start_joinable_thread", "datetime.now", "datetime.utcnow", "datetime.today", "date.today",
     "SimpleQueue.put",
 }  # fmt: skip
+_PURE = ("fspath", "_path_normpath", "_path_splitroot", "_path_splitroot_ex")
 _EXCUSED = ("warnings", "_py_warnings", "linecache")  # they read and write files only for messages
 
 
@@ -46,6 +47,7 @@ class Observer:
         self.surroundings = surroundings
         self._error: Exception | None = None
         self._importing: FrameType | None = None
+        self._scientific = False
 
     def run(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         other = sys.getprofile()
@@ -71,10 +73,12 @@ class Observer:
                     self.surroundings.follow(arg)
             elif event == "c_call":
                 _call_into_c(frame, arg)
-            elif event == "call" and is_library(frame.f_globals):
-                self._call_into_library(frame)
             elif event == "call":
-                self.surroundings.enter(frame.f_code, frame.f_globals)
+                # The methods that `dataclass` writes are the user's, whatever their globals.
+                if is_library(frame.f_globals) and frame.f_code.co_filename != "<string>":
+                    self._call_into_library(frame)
+                else:
+                    self.surroundings.enter(frame.f_code, frame.f_globals)
         except Exception as error:
             self._error = error
             raise _Stop from None
@@ -83,7 +87,8 @@ class Observer:
         package, name = package_of(frame.f_globals["__name__"]), frame.f_code.co_qualname
         if name == "_find_and_load":
             self._importing = frame
-        elif package in SCIENTIFIC:
+        elif package in SCIENTIFIC and not self._scientific:
+            self._scientific = True
             self.surroundings.follow(np.random)  # they draw from it when given no seed
         elif package in ("copy", "copyreg") or name in ("asdict", "astuple", "replace"):
             self.surroundings.reflect()
@@ -106,7 +111,7 @@ def _call_into_c(frame: FrameType, function: Any) -> None:
         raise random_draw(_users_line(frame))
     if (
         name in _WORLD_FUNCTIONS
-        or (function.__module__ in _WORLD_MODULES and name not in ("fspath", "_path_normpath"))
+        or (function.__module__ in _WORLD_MODULES and name not in _PURE)
         or isinstance(function.__self__, io.IOBase)
     ):
         _refuse(frame, f"calls {name}")

@@ -12,6 +12,7 @@ import collections
 import contextlib
 import enum
 import functools
+import gc
 import operator
 import random
 import sys
@@ -36,10 +37,10 @@ MAX_OBJECTS = 200_000
 
 _IMMUTABLE = (
     int, float, complex, str, bytes, range, slice, type(None), type(...), np.generic, np.dtype,
-    np.ufunc, type(np.sum), np.errstate, np.finfo, np.iinfo, types.MemberDescriptorType,
+    type(np.sum), np.errstate, np.finfo, np.iinfo, types.MemberDescriptorType,
     types.GetSetDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType,
-    types.GenericAlias, types.UnionType, types.CodeType, operator.itemgetter, operator.attrgetter,
-    operator.methodcaller, type(threading.Lock()), type(threading.RLock()), random.SystemRandom,
+    types.GenericAlias, types.UnionType, types.CodeType, operator.itemgetter,
+    type(threading.Lock()), type(threading.RLock()), random.SystemRandom,
 )  # fmt: skip
 # Objects of these packages are immutable too, or else using them is heard by the `Observer`.
 _HARMLESS = {"re", "datetime", "decimal", "pathlib", "typing", "_abc", "logging", "io", "_io", "os"}
@@ -106,8 +107,20 @@ class Surroundings:
 
     def reflect(self) -> None:
         """A library is about to read all the attributes of some object."""
-        self._reflects = True
-        self.follow()
+        if not self._reflects:
+            self._reflects = True
+            self.follow()
+
+    def follow_caches(self) -> None:
+        """After the trace, which may have filled them: what `functools.cache` hands out."""
+        for f in [x for x in self._seen.values() if type(x) is _CACHED_FUNCTION]:
+            # Its misses and its size
+            self.guards.append(
+                Guard("", "{0}()[1::2] != {1}", (f.cache_info, f.cache_info()[1::2]))
+            )
+            held = [x for x in gc.get_referents(f) if x is not vars(f)]
+            held += [x for cache in held if type(cache) is dict for x in cache.values()]
+            self.follow(*[x for x in held if isinstance(x, np.ndarray | list | tuple)])
 
     def undo(self) -> JitError | None:
         """Put back whatever the traced function has changed, and give the error for that."""
@@ -156,6 +169,8 @@ class Surroundings:
             if np.asarray(x).dtype.hasobject or (isinstance(x, np.ndarray) and hasattr(x, "mask")):
                 raise self._untraceable(name, "whose contents cannot be watched for changes")
             self.guards += guards.contents(name, x)
+            if not is_library_class(cls):
+                parts = cls, getattr(x, "__dict__", None)
         elif _is_generator(x):
             self._draws.append(guards.position(name, x))
         elif isinstance(x, types.FunctionType):
@@ -179,6 +194,10 @@ class Surroundings:
             parts = [getattr(x, key, None) for key in ("func", "args", "kwds")]
         elif isinstance(x, property):
             parts = x.fget, x.fset
+        elif isinstance(x, operator.attrgetter | operator.methodcaller):
+            self._reflects = True
+        elif isinstance(x, np.ufunc):  # one made by `frompyfunc` holds a function
+            parts = [part for part in gc.get_referents(x) if callable(part)]
         elif isinstance(x, weakref.ref):
             parts = (x(),)
         elif hasattr(cls, "backend_used") or cls in (staticmethod, classmethod, _CACHED_FUNCTION):
@@ -224,13 +243,13 @@ class Surroundings:
             if not isinstance(x, tuple | frozenset):
                 self.guards += guards.items(name, x)
 
-        attributes = {key: getattr(x, key, ABSENT) for key in _slots(type(x))}
+        attributes = {key: getattr(x, key, ABSENT) for key in guards.slots(type(x))}
         if type(x).__dictoffset__ or isinstance(x, threading.local):
             attributes.update(vars(x))
             self.guards.append(guards.no_new_attributes(name, x))
         if any(map(is_library_class, bases)):  # its methods may read any attribute
             for key, value in attributes.items():
-                self._keep(_attribute_guard(name or key, x, key, value), value)
+                self._keep(guards.attribute(name or key, x, key, value), value)
         elif bases or hasattr(x, "__dict__"):
             self._unread.append((x, attributes, set()))
 
@@ -253,24 +272,8 @@ class Surroundings:
             keys |= {k for base in owner.__mro__[1:-1] for k in self._named & vars(base).keys()}
         for key in sorted(keys - guarded):
             value = attributes.get(key, ABSENT)
-            self._keep(_attribute_guard(key, owner, key, value), value)
+            self._keep(guards.attribute(key, owner, key, value), value)
         guarded |= keys
-
-
-def _attribute_guard(name: str, owner: Any, key: str, value: Any) -> Guard:
-    return (guards.slot if key in _slots(type(owner)) else guards.attribute)(
-        name, owner, key, value
-    )
-
-
-def _slots(cls: type) -> list[str]:
-    return [
-        key
-        for base in cls.__mro__
-        if "__slots__" in vars(base)
-        for key, slot in vars(base).items()
-        if isinstance(slot, types.MemberDescriptorType)
-    ]
 
 
 def _is_harmless(cls: type) -> bool:

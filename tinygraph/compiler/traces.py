@@ -86,6 +86,7 @@ def _trace(f: Any, call: Any, signature: Signature, placeholders: bool) -> Trace
     if first is None:
         return None
 
+    surroundings.follow_caches()
     tests_types = surroundings.tests_types
     with path_through(surroundings.codes) if tests_types else contextlib.nullcontext() as path:
         second = record(f, signature, call, placeholders)
@@ -109,7 +110,7 @@ def _reason(error: Exception) -> str:
         if not is_library(frame.f_globals)
     ]
     return (
-        f"it fails on the tensors that stand for its arrays ({error}): use only what tensors "
+        f"it fails on the tensors that stand for its arrays ({error!r}): use only what tensors "
         "support, or move this line outside" + "".join(lines[-1:])
     )
 
