@@ -6,13 +6,30 @@ with the same thing spelled in NumPy or SciPy.
 
 import zlib
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 import tinygraph as tg
+from tinygraph.core.dispatch import FUNCTIONS
 from tinygraph.transforms.trees import leaves
+
+
+def watching(report):
+    """A context in which each use of a registered function calls `report(key, result)`."""
+
+    def watched(key, implementation):
+        def watch(*args, **kwargs):
+            result = implementation(*args, **kwargs)
+            report(key, result)
+            return result
+
+        watch.apply = lambda args, kwargs: watch(*args, **kwargs)  # as operators call an op
+        return watch
+
+    return patch.dict(FUNCTIONS, {key: watched(key, f) for key, f in FUNCTIONS.items()})
 
 
 def assigned(x, index, values):
@@ -377,7 +394,7 @@ rows(
 )
 rows("np.interp(x, y, z, period=2); np.interp([0.1, 0.2], [-1, 0, 1], y[:3])", [M, V, V])
 rows("np.polyval(x, y)", [V, M], [(0,), S], [M, (3,)])
-rows("np.polyval([1.0, 2, 3], x); np.polyval(x, 0.5); special.xlogy(x, 2.0)", [M])
+rows("np.polyval([1.0, 2, 3], x); np.polyval(x, 0.5); special.xlogy(x, x.dtype.type(2))", [M])
 for mode in ("full", "same", "valid"):
     lengths = [[(6,), (3,)], [V, (2,)], [(2,), V], [(4,), (4,)], [(3,), (6,)], [(4,), (6,)]]
     calls("np.convolve np.correlate", f"x, y, '{mode}'", *lengths)

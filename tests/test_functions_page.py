@@ -3,10 +3,9 @@
 import sys
 import textwrap
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
-from op_table import CASES
+from op_table import CASES, watching
 
 import tinygraph as tg
 from tinygraph.core.dispatch import FUNCTIONS
@@ -50,16 +49,11 @@ def carry_a_gradient():
     """The keys for which some row of the op table gets a result that requires a gradient."""
     found = set()
 
-    def watched(key, implementation):
-        def watch(*args, **kwargs):
-            result = implementation(*args, **kwargs)
-            if any(getattr(x, "requires_grad", False) for x in leaves(result)):
-                found.add(key)
-            return result
+    def note(key, result):
+        if any(getattr(x, "requires_grad", False) for x in leaves(result)):
+            found.add(key)
 
-        return watch
-
-    with patch.dict(FUNCTIONS, {key: watched(key, f) for key, f in FUNCTIONS.items()}):
+    with watching(note):
         for case in CASES:
             case.function(*map(tg.parameter, case.arguments()))
     return found

@@ -8,7 +8,7 @@ import os
 
 import numpy as np
 import pytest
-from op_table import CASES, scalar_of
+from op_table import CASES, scalar_of, watching
 from oracles import assert_close, numerical_gradient, slope_along
 
 import tinygraph as tg
@@ -73,22 +73,12 @@ def test_compiled_as_eager(case, backend, dtype):
         assert_close(fast(*args), plain(*args), 10 * TOLERANCE[dtype], same_dtype=True)
 
 
-def test_no_function_or_op_is_missing_from_the_table(monkeypatch):
-    untried = set(FUNCTIONS) - {"item"}  # `item` is an op only under jit
-
-    def watched(key, implementation):
-        def watch(*args, **kwargs):
-            untried.discard(key)
-            return implementation(*args, **kwargs)
-
-        return watch
-
-    for key, implementation in list(FUNCTIONS.items()):
-        monkeypatch.setitem(FUNCTIONS, key, watched(key, implementation))
-    ops = set(OPS) - {"item"}
-    for case in CASES:
-        results = leaves(derivatives(case)(*map(tg.parameter, case.arguments())))
-        graph = history([t for t in results if isinstance(t, tg.Tensor)], stable=True)
-        ops -= {t.op.name for t in graph if t.op}
+def test_no_function_or_op_is_missing_from_the_table():
+    untried, ops = set(FUNCTIONS) - {"item"}, set(OPS) - {"item"}  # `item` is an op only under jit
+    with watching(lambda key, result: untried.discard(key)):
+        for case in CASES:
+            results = leaves(derivatives(case)(*map(tg.parameter, case.arguments())))
+            graph = history([t for t in results if isinstance(t, tg.Tensor)], stable=True)
+            ops -= {t.op.name for t in graph if t.op}
     assert not untried
     assert not ops
