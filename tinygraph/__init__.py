@@ -21,6 +21,7 @@ __version__ = "0.1.0"
 
 # The upper layers are imported on first use, which keeps `import tinygraph` quick.
 _LAZY = {
+    "JitError": "compiler.errors",
     "Network": "network.model",
     "compare": "checking.compare",
     "datasets": "datasets",
@@ -35,12 +36,14 @@ if _TYPE_CHECKING:
     from . import datasets, optim
     from .checking.compare import compare
     from .checking.gradcheck import gradcheck
+    from .compiler.errors import JitError
     from .compiler.jit import jit
     from .formulas.derivation import explain
     from .network.model import Network
     from .pictures.drawing import draw
 
 __all__ = [
+    "JitError",
     "Network",
     "NumericalWarning",
     "Tensor",

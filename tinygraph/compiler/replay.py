@@ -14,6 +14,7 @@ from ..transforms.trees import leaves, rebuild
 from . import guards
 from .backends import Body
 from .recording import Recording
+from .signature import layout_differs
 from .source import MISS, Source
 from .traces import Trace
 
@@ -37,6 +38,10 @@ class Replay:
         body = Body(source, names, recording.program, backend, recording.column_major)
         self.backend, self.kernel, self.lowered = body.backend, body.whole, body.lowered
         _write_effects(source, recording, body)
+        for node, x in zip(recording.arguments, self.signature.variables(call)):
+            if body.whole and node.shape and node in body.whole.inputs:
+                # The machine code checks this itself, and far more quickly.
+                source.drop_miss(layout_differs(source, names[node], x))
         self.run: Callable[[Any, Any], Any] = source.function("replay(args, kwargs)")
         if body.backend != "native":
             self.run = np.errstate(all="ignore")(self.run)

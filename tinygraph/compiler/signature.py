@@ -73,7 +73,9 @@ class Signature:
         if (inner := parts(x)) is not None:
             return type(x), type(x) in _DICTS and tuple(x), *map(self.key, inner)
         if self.varies(x):
-            return (x.shape, x.dtype) if type(x) is np.ndarray else type(x)
+            if type(x) is not np.ndarray:
+                return type(x)
+            return x.shape, x.dtype, _order_matters(x) and x.flags.fnc
         return repr(x) if type(x) in ATOMS else id(x)
 
     def unpack(self, source: Source, name: str, x: Any, names: list[str]) -> None:
@@ -97,11 +99,23 @@ class Signature:
         else:
             names.append(name)
             if type(x) is np.ndarray:
-                dtype = source.supply(x.dtype)
-                other_dtype = f"{name}.dtype is not {dtype} and {name}.dtype != {dtype}"
-                source.miss_if(f"{other_type} or {name}.shape != {x.shape} or {other_dtype}")
+                source.miss_if(layout_differs(source, name, x))
+                if _order_matters(x):
+                    source.miss_if(f"{name}.flags.fnc is not {x.flags.fnc}")
             else:
                 source.miss_if(other_type + f" or abs({name}) >= 2**53" * (type(x) is int))
+
+
+def layout_differs(source: Source, name: str, x: np.ndarray) -> str:
+    """The condition that the variable `name` is no array of the shape and dtype of `x`."""
+    array, dtype = source.supply(np.ndarray), source.supply(x.dtype)
+    other_dtype = f"{name}.dtype is not {dtype} and {name}.dtype != {dtype}"
+    return f"type({name}) is not {array} or {name}.shape != {x.shape} or {other_dtype}"
+
+
+def _order_matters(x: np.ndarray) -> bool:
+    """Machine code copies an array that comes in the other order; a large one gets its own code."""
+    return x.ndim > 1 and x.size > 10_000
 
 
 ALL_VARY, FLOATS_VARY, NONE_VARY = Signature((float, int)), Signature((float,)), Signature(())

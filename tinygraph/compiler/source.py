@@ -36,6 +36,9 @@ class Source:
     def miss_if(self, condition: str) -> None:
         self.add(f"if {condition}: return MISS")
 
+    def drop_miss(self, condition: str) -> None:
+        self.lines.remove(f"if {condition}: return MISS")
+
     def differs(self, expression: str, value: Any) -> str:
         """The condition that `expression` is no longer `value`, or an equal number or text."""
         name = self.supply(value)

@@ -50,6 +50,7 @@ _PASSIVE = (
     *_CONTAINERS, collections.OrderedDict, collections.defaultdict, object, types.SimpleNamespace,
     abc.ABC, typing.Generic, typing.Protocol, threading.local, enum.Enum,
 )  # fmt: skip
+_CYTHON_FUNCTIONS = ("cython_function_or_method", "fused_cython_function")
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
@@ -159,6 +160,8 @@ class Surroundings:
     def _visit(self, x: Any, name: str) -> None:
         cls = type(x)
         if issubclass(cls, _IMMUTABLE) or cls is Op or not self._is_new(id(x), x):
+            return
+        if cls.__name__ in _CYTHON_FUNCTIONS:  # taken on trust, as one written in C is
             return
         if len(self._seen) > MAX_OBJECTS:
             raise self._untraceable(name, f"which leads to over {MAX_OBJECTS:,} objects")

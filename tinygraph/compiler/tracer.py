@@ -103,7 +103,7 @@ class Tracer:
     def assign(self, leaf: Tensor, new: Any) -> None:
         if leaf.serial < self.start:
             self.old_values.setdefault(leaf, leaf._value)
-        leaf._value = self._standing_for(new if isinstance(new, Tensor) else _constant(new))
+        leaf._value = self._standing_for(self.constant(new))
 
     def read_grad(self, tensor: Tensor) -> None:
         if tensor.serial < self.start and tensor not in self.old_grads:
@@ -154,6 +154,9 @@ class Tracer:
 
     def require(self, condition: Any) -> None:
         self.checks.append(condition)
+
+    def constant(self, data: Any) -> Tensor:
+        return data if isinstance(data, Tensor) else _constant(data)
 
     def abandon(self) -> None:
         self.abandoned = True
