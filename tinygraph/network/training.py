@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.messages import NumericalWarning
-from ..core.mode import gradients_flow
+from ..core.mode import gradients_flow, mode
 from ..core.tensor import Tensor
 from ..optim import SGD, Adam, Optimizer, RMSprop
 from . import passes
@@ -108,7 +108,10 @@ class Trainer:
                 X, Y = X[:, batch], Y[:, batch]
             # The penalty is that of the whole data, so a batch estimates the same J.
             J = passes.loss(parameters, activations, decay, X, Y)
-            if not ceiling > J:  # NaN fails every comparison
+            sound = ceiling > J  # NaN fails every comparison
+            if mode.tracer:  # an `if` would compute J in the trace, with memory for every example
+                mode.tracer.require(sound)
+            elif not sound:
                 raise Diverged
             J.backward()
             optimizer.step()
