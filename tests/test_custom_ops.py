@@ -58,3 +58,13 @@ def test_a_faulty_rule_is_named(rules, error, words):
     double.defvjp(*rules)
     with pytest.raises(error, match=words):
         tg.grad(lambda x: np.sum(double(x)))(x)
+
+
+def test_an_array_inside_a_setting_may_change_afterwards():
+    scale = tg.primitive(lambda x, *, by: x * by[0])
+    scale.defvjp(lambda g, out, x, by: g * by[0])
+    x, factor = tg.parameter([1.0]), np.array([3.0])
+    y = scale(x, by=(factor,))
+    factor[0] = 0
+    y.backward()
+    assert x.grad[0] == 3

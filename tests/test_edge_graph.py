@@ -181,3 +181,17 @@ def test_a_loop_over_entries_makes_few_arrays_of_full_size(pick):
     second = tg.hvp(f)(x, x)
     assert_close((first, second), (3 * x.value**2, 6 * x.value**2), 0)
     assert sum(t.size for t in history([first, second])) < 100 * n
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_inside_a_differentiated_function_keeps_its_gradient(duplicate):
+    assert tg.grad(lambda x: duplicate(x) * x)(3.0) == 6
+    fast = tg.jit(lambda x: duplicate(x) * x)
+    assert [fast(np.array(x)) for x in (2.0, 3.0)] == [4, 9]
+
+
+def test_a_shallow_copy_has_a_gradient_of_its_own():
+    x = tg.parameter([1.0])
+    (2 * x).backward()
+    copy.copy(x).grad[0] = 7
+    assert x.grad[0] == 2

@@ -109,6 +109,14 @@ SINGULAR = [
     ("np.diag(np.log(x))", [[2, 0], [0, 4]], [[0.5, 0], [0, 0.25]]),
     ("np.sqrt(np.diag(x))", [1, 4], [0.5, 0.25]),
     ("np.sqrt(np.pad(x, 1))", [1, 4], [0.5, 0.25]),
+    ("np.max(x[:, None] * [[1, np.nan], [2, 3]], 0)[0]", [1, 1], [0, 2]),
+    # Squares that leave the range of floats
+    ("np.linalg.norm(x)", [3e-200, 4e-200], [0.6, 0.8]),
+    ("np.linalg.norm(x, axis=1)", [[3e200, 4e200], [3, 4]], [[0.6, 0.8]] * 2),
+    ("np.linalg.norm(x, 3)", [1e200, 0], [1, 0]),
+    ("np.std(x)", [3e-200, 4e-200], [-0.5, 0.5]),
+    ("np.arctan2(x[0], x[1]) * 25e200", [3e200, 4e200], [4, -3]),
+    ("(np.arcsinh(x) + np.arccosh(x + 1)) * 1e200", [1e200], [2]),
     # Lengths at zero
     ("np.linalg.norm(x)", [0, 0], [0, 0]),
     ("np.linalg.norm(x) ** 2", [0, 0], [0, 0]),
@@ -174,6 +182,9 @@ def test_gradient_at_a_singular_point(run, expression, x, wanted):
         ("x ** 2 + x ** 1 + x ** 0", [0], [[2]]),
         ("x ** np.arange(4)", [0], [[2]]),
         ("np.where(x > 0, np.sqrt(x), 0)", [-1, 1], [[0, 0], [0, -0.25]]),
+        ("np.where(x > 0, x ** 1.5, 0)", [0, 1], [[0, 0], [0, 0.75]]),
+        ("np.linalg.norm(x[:, None, None] - x[:, None], axis=2)[0, 1]", [0, 1], np.zeros((2, 2))),
+        ("np.abs(x) ** 2", [0], [[2]]),
         ("np.sinc(x)", [0], [[-(np.pi**2) / 3]]),
         ("tg.logsumexp(x)", [-inf, 1, 1], [[0, 0, 0], [0, 0.25, -0.25], [0, -0.25, 0.25]]),
         ("np.log(1 + np.exp(x))", [1000, 0], [[0, 0], [0, 0.25]]),
@@ -188,6 +199,9 @@ def test_hessian_at_a_singular_point(run, expression, x, wanted):
     ("transform", "expression", "x"),
     [
         (tg.grad, "np.sqrt(x) ** 2", [0, 1]),
+        (tg.grad, "tg.relu(x @ [[1, np.nan], [2, 3]])", [1, 1]),
+        (tg.grad, "np.maximum(np.sqrt(x), 0)", [-1, 1]),
+        (tg.grad, "np.max(np.sqrt(x))", [-1, 1]),
         (tg.grad, "np.cbrt(x) ** 3", [0, 1]),
         (tg.grad, "np.linalg.eigh(x)[1]", np.eye(2)),
         (tg.grad, "np.linalg.svd(x).U", [[1], [2], [4]]),
@@ -222,6 +236,22 @@ def test_a_jacobian_warns_once_and_keeps_its_finite_entries(copies):
     assert len(caught) == 1
     assert "sqrt" in str(caught[0].message)
     assert_close(J, np.tile(np.diag([inf, inf, 0.25]), (copies, 1)), 0)
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        lambda f, x: tg.jvp(f, (x,), (np.ones(2),)),
+        lambda f, x: tg.hessian(f)(x),
+        lambda f, x: tg.hvp(f)(x, np.ones(2)),
+        lambda f, x: tg.jacobian(tg.hessian(f))(x),
+    ],
+)
+def test_nested_passes_warn_once_and_name_the_users_op(derivative):
+    with pytest.warns(tg.NumericalWarning) as caught:
+        derivative(lambda x: np.sum(np.sqrt(x).named("root")), np.array([0.0, 1]))
+    (message,) = [str(w.message) for w in caught if w.category is tg.NumericalWarning]
+    assert "derivative of sqrt, which made root" in message
 
 
 def test_forward_mode_leaves_out_an_unused_branch():

@@ -161,3 +161,25 @@ def test_positions_found_from_values_stay_live_in_printed_code(pick):
     names, other = {"np": np, **derivation.namespace}, np.array([1.0, 2, 3])
     exec(derivation.source(), names)
     assert_close(names["gradients"](x=other)["dx"], tg.grad(f)(other), 1e-14)
+
+
+def test_narrow_floats_stay_narrow_and_in_range():
+    assert tg.mean_squared_error(tg.parameter(np.float32([1, 2])), 1.0).dtype == np.float32
+    assert_close(np.mean(tg.parameter(np.ones(70_000, np.float16))).item(), 1.0, 0)
+
+
+def test_built_in_functions_of_python():
+    t = tg.parameter([[1.26, 2.5]])
+    assert (round(t[0, 1]), round(t[0, 0], 1).item(), 2.5 in t, 3 in t) == (2, 1.3, True, False)
+    assert [part.tolist() for part in divmod(t[0, 1:], 2)] == [[1], [0.5]]
+
+
+def test_what_would_lose_something_is_refused():
+    sparse = pytest.importorskip("scipy.sparse")
+    t = tg.parameter([1.0, 2.0])
+    with pytest.raises(TypeError, match=r"t\.detach\(\)"):
+        tg.Tensor(t)
+    with pytest.raises(TypeError, match="must be a float"):
+        np.less(t, 1.5, dtype=bool)
+    with pytest.raises(TypeError, match="toarray"):
+        t @ sparse.eye(2)

@@ -13,7 +13,7 @@ from .data import Array
 from .graph import backward_order, warn_if_growing
 from .mode import mode, no_grad
 from .partial import Partial
-from .singular import CarefulPass
+from .singular import CarefulPass, meets_cusp
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -67,14 +67,20 @@ def gradients(
     targets: Iterable[Tensor],
     record: bool = False,
     keep: Collection[Tensor] | None = None,
+    quiet: bool = False,
 ) -> Gradients:
-    """`walk`, and once more with care if a NaN or an infinity reaches one of the `targets`."""
-    grads = walk(order, seed, record, keep)
-    if not all_finite(map(grads.get, targets)):
+    """`walk`, and once more with care if a NaN or an infinity reaches one of the `targets`.
+
+    If one is still there, that is a warning, unless `quiet`.
+    """
+    grads = walk(order, mode.tracer.constant(seed) if mode.tracer else seed, record, keep)
+    if not all_finite(map(grads.get, targets)) or (record and meets_cusp(order)):
         careful = CarefulPass(order[0], seed)
         grads = walk(order, seed, record, keep, careful)
         spoiled = [t for t in targets if not all_finite([grads.get(t)], exactly=True)]
-        if spoiled:
+        if spoiled and mode.tracer:
+            mode.tracer.abandon()
+        elif spoiled and not quiet:
             careful.blame(spoiled)
     if mode.tracer:
         for g in map(grads.get, targets):
@@ -109,7 +115,8 @@ def set_grads(root: Tensor, seed: Array, accumulate: bool) -> None:
     # `.grad` is a tuple of terms until it is read; then they are added into an array of its own.
     terms: Gradients = {}
     for node, term in skipped_terms(grads, record=bool(tracer)):
-        terms[node] = (*terms.get(node, ()), term)
+        if node.requires_grad:
+            terms[node] = (*terms.get(node, ()), term)
     for node in terms:
         grads.setdefault(node)
     for node, g in grads.items():

@@ -27,6 +27,8 @@ def as_array(data: Any) -> np.ndarray:
             raise TypeError("masked arrays are not supported: use .filled(...) and np.where")
         if isinstance(data, np.matrix):
             raise TypeError("np.matrix gives * another meaning: convert it with np.asarray")
+        if hasattr(data, "toarray"):
+            raise TypeError("sparse matrices are not supported: convert it with .toarray()")
         if hasattr(data, "infer_objects") and np.asarray(data).dtype == object:
             data = data.to_numpy(dtype=float)  # pandas, with mixed or nullable columns
         try:

@@ -74,7 +74,7 @@ def _method(function: Any) -> Callable[..., Any]:
 
 class ArrayLike:
     __slots__ = ()
-    __pandas_priority__ = 10_000  # `frame @ W` comes here too
+    __pandas_priority__ = 10_000  # `frame * W` comes here too; pandas never hands over `@`
     shape: Any
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -87,6 +87,8 @@ class ArrayLike:
             raise _unsupported(f"{prefix}{ufunc.__name__}.{method}".removesuffix(".__call__"))
         if kwargs and method == "__call__" and ufunc.signature is None:
             if (dtype := _without_out(kwargs).pop("dtype", None)) is not None:
+                if np.dtype(dtype).kind != "f":
+                    raise TypeError(f"np.{ufunc.__name__}: dtype= must be a float for a tensor")
                 args = tuple(x.astype(dtype) if hasattr(x, "astype") else x for x in args)
             if kwargs:
                 raise TypeError(
@@ -147,6 +149,15 @@ class ArrayLike:
 
     def transpose(self, *axes: Any) -> Any:
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return int(self.round()) if digits is None else self.round(digits)
+
+    def __contains__(self, x: Any) -> bool:
+        return bool(np.any(self == x))
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise TypeError("a tensor cannot be changed in place: write `t = t.at[index].set(value)`")

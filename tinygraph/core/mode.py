@@ -37,6 +37,9 @@ class Tracer(Protocol):
     def require(self, condition: Tensor) -> None:
         """A replay holds only if `condition` is true."""
 
+    def constant(self, data: Any) -> Tensor:
+        """`data` as a tensor, so that what is computed from it is traced, not stored."""
+
     def abandon(self) -> None:
         """This run is no model for later ones."""
 
@@ -48,6 +51,7 @@ class Mode(threading.local):
     grad = True
     tracer: Tracer | None = None
     transforms = 0  # how many calls of `grad` and its relatives, or traces, are under way
+    warnings = 0  # how many NumericalWarnings were given: nested derivatives share one
 
 
 mode = Mode()

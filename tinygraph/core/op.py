@@ -20,7 +20,7 @@ from .data import Array, as_array, freeze
 from .messages import LIBRARY, describe
 from .mode import mode
 from .partial import Partial
-from .tensor import Number, Stable, Tensor, constant, leaf, next_serial
+from .tensor import Number, Stable, Tensor, constant, next_serial
 
 Rule = Callable[..., Array]
 
@@ -53,7 +53,8 @@ class Op:
         self.rules: tuple[Rule | None, ...] = ()
         self.variadic_rule: Rule | None = None
         self.respell: Callable[..., Stable | None] | None = None  # set by ops/stable.py
-        self.saturates = False  # likewise: later ops may need to see through this one
+        self.forget: Callable[[Tensor], Any] = _become_leaf  # the history, under `no_grad`
+        self.cusps: Callable[..., Array] | None = None  # see `singular.meets_cusp`
         self.misfit: Callable[..., str | None] = _no_broadcast if elementwise else lambda *_: None
 
     def defvjp(self, *rules: Rule | None) -> None:
@@ -125,7 +126,9 @@ class Op:
         out.name = out._grad = None
         out.requires_grad = requires_grad and self.differentiable
         if not mode.grad:
-            _cut(out)
+            out.requires_grad = False
+            if not tracer:
+                self.forget(out)
         return out
 
     def _apply_to_data(self, operands: tuple[Any, ...], settings: dict[str, Any]) -> Any:
@@ -189,6 +192,10 @@ _new = object.__new__
 _READY = (Tensor, Number, *NUMBERS)
 
 
+def _become_leaf(out: Tensor) -> None:
+    out._start(out._value)
+
+
 def _built_in(name: str) -> Op:
     return OPS[name]
 
@@ -202,7 +209,8 @@ def _broadcast_axes(name: str, got: Any, wanted: Any, out: Any) -> tuple[Any, An
     plausible = got == out or (len(got), got[:-2], got[-2:]) == (len(out), out[:-2], wanted[-2:])
     if added < 0 or not plausible or any(wanted[a - added] != 1 for a in stretched):
         raise ValueError(
-            f"the rule of {name} returned a gradient of shape {got} for an operand of shape {wanted}"
+            f"the rule of {name} returned a gradient of shape {got} for an operand "
+            f"of shape {wanted}"
         )
     return tuple(range(added)), stretched
 
@@ -213,29 +221,3 @@ def _no_broadcast(*operands: Any) -> str | None:
     except ValueError:
         return "cannot broadcast " + " with ".join(describe(x, "an operand") for x in operands)
     return None
-
-
-def _cut(out: Tensor) -> None:
-    """Under `no_grad` a result forgets its history, so that a long loop needs no memory.
-
-    Only the few steps since a sigmoid or the like are kept, for a loss to see through.
-    """
-    out.requires_grad = False
-    if mode.tracer:
-        return
-    step = out
-    for _ in range(5):
-        sources = [x for x in step.operands if isinstance(x, Tensor) and x.dtype.kind == "f"]
-        if step.stable:
-            step = step.stable.tensor
-        elif step.op is None or len(sources) != 1:
-            break
-        elif not step.op.saturates:
-            step = sources[0]
-        else:
-            if step is out:
-                out.operands = (leaf(sources[0]._value),)
-            elif out.stable:
-                out.op, out.operands, out.inputs = None, (), ()
-            return
-    out._start(out._value)

@@ -61,7 +61,7 @@ class CustomOp(Op):
             if x is None or isinstance(x, str):
                 raise TypeError(f"{self.name}: {x!r} is no array; pass a setting by keyword")
         for key, value in settings.items():
-            if isinstance(value, np.ndarray | list | dict):
+            if isinstance(value, np.ndarray | list | tuple | dict):
                 settings[key] = copy.deepcopy(value)
         out = super().__call__(*operands, **settings)
         if isinstance(out, Tensor) and out.dtype.kind != "f":

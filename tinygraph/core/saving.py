@@ -6,6 +6,7 @@ import weakref
 from typing import Any
 
 from .graph import history
+from .mode import mode
 
 
 class _Earlier(list[Any]):
@@ -23,7 +24,22 @@ class _Earlier(list[Any]):
 _being_saved: weakref.WeakValueDictionary[int, _Earlier] = weakref.WeakValueDictionary()
 
 
+class _Copier:
+    """Inside a function under `grad` or `jit`, a copy stays in the graph, as `t.copy()` does."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+    def __call__(self) -> Any:
+        return self.tensor.copy()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a tensor cannot be pickled inside grad or jit: return it, and save that")
+
+
 def reduce_tensor(tensor: Any) -> Any:
+    if mode.transforms and (tensor.op or not tensor.requires_grad):
+        return _Copier(tensor), ()
     earlier = None
     if tensor.operands and not any(id(tensor) in batch.ids for batch in _being_saved.values()):
         earlier = _Earlier(history([tensor], stable=True)[:-1])
@@ -44,5 +60,5 @@ def _restore(earlier: Any, leaf: Any, state: dict[str, Any], inputs: list[Any]) 
     for key, field in state.items():
         setattr(tensor, key, field)
     tensor.inputs = tuple(x._value if v is None else v for x, v in zip(tensor.operands, inputs))
-    tensor._grad = grad
+    tensor._grad = None if grad is None else grad.copy()
     return tensor

@@ -16,7 +16,7 @@ import numpy as np
 
 from .data import Array
 from .dispatch import ArrayLike
-from .graph import history
+from .graph import backward_order, history
 from .messages import NumericalWarning, describe, source_line, warn
 from .mode import mode
 from .partial import Partial
@@ -30,6 +30,7 @@ Mask = Any  # which entries are used: a boolean array or tensor, or None for all
 class CarefulPass:
     def __init__(self, root: Tensor, seed: Array) -> None:
         constant = seed.shape and not isinstance(seed, ArrayLike)
+        self.root = root
         self.used: dict[Tensor, Mask] = {root: seed != 0 if constant else None}
         self.suspects: list[tuple[Tensor, Tensor]] = []  # (result, operand) where trouble began
 
@@ -55,8 +56,7 @@ class CarefulPass:
             return None
         reached: Mask = used
         if op.selects:
-            ones = np.ones(g.shape, g.dtype)
-            reached = rule(i, ones if used is None else np.where(used, ones, 0)) != 0
+            reached = _selected(op, rule, i, used, g, out, inputs)
         elif used is not None and not op.elementwise:
             reached, part = _through_any_op(node, rule, i, used, g, out, inputs)
         if reached is not None:
@@ -66,14 +66,19 @@ class CarefulPass:
         self._mark(node.operands[i], reached)
         if _finite(g) and not _finite(part):
             self.suspects.append((node, node.operands[i]))
+            if isinstance(part, ArrayLike):
+                self._sign(part, node)
         return part
+
+    def _sign(self, part: Any, node: Tensor) -> None:
+        """What a recorded rule has spoiled points to `node`, for a later pass to blame."""
+        for made in backward_order(part, since=self.root.serial):
+            if made.serial > self.root.serial and not _finite(made):
+                made.origin = node
 
     def blame(self, spoiled: list[Tensor]) -> None:
         """Warn once, naming the first op at fault."""
-        if mode.tracer:
-            mode.tracer.abandon()
-            return
-        node: Any = next(iter(self.used))
+        node: Any = self.root
         downstream = set(spoiled)
         for tensor in history([node], stable=True):
             if any(isinstance(x, ArrayLike) and x in downstream for x in tensor.operands):
@@ -82,6 +87,8 @@ class CarefulPass:
         # If the forward pass already held a NaN or an infinity, the fault lies where that began.
         while earlier := [x for x in node.operands if isinstance(x, ArrayLike) and not _finite(x)]:
             node = earlier[0]
+        while isinstance(node.origin, ArrayLike):
+            node = node.origin
         if node.op is None or not node.operands:
             cause = f"it comes from {describe(node, 'an input')}"
         else:
@@ -91,7 +98,33 @@ class CarefulPass:
                 + (f"at {source_line(node.origin, node.offset)}" if node.origin else "")
             )
         target = describe(spoiled[0], "an input")
+        mode.warnings += 1
         warn(f"the gradient for {target} holds NaN or infinity: {cause}", NumericalWarning)
+
+
+def meets_cusp(order: list[Tensor]) -> bool:
+    """Whether a finite gradient needs care too, lest an unused entry spoil its own derivative.
+
+    `op.cusps(out, *operands)` marks the entries, such as 0 in `x ** 1.5`, where the slope is
+    finite and a higher derivative is not.
+    """
+    made: list[Any] = [] if mode.tracer else [t for t in order if t.op]
+    return any(t.op.selects for t in made) and any(
+        t.op.cusps and not t.stable and np.any(t.op.cusps(t._value, *t.inputs)) for t in made
+    )
+
+
+def _selected(op: Any, rule: Any, i: int, used: Mask, g: Array, out: Array, inputs: Any) -> Mask:
+    """The entries of operand `i` that the used ones were picked from."""
+    ones = np.ones(g.shape, g.dtype)
+    ones = ones if used is None else np.where(used, ones, 0)
+    share = rule(i, ones)
+    if op.elementwise:  # `maximum` hands on a NaN, though it wins no comparison
+        return (share != 0) | ((ones != 0) & np.isnan(out) & np.isnan(inputs[i]))
+    if not _finite(share):  # and `max` finds no entry equal to it
+        same_out, *same_inputs = [np.where(np.isnan(x), 0.5, x) for x in (out, *inputs)]
+        share = rule(i, ones, same_out, same_inputs)
+    return share != 0
 
 
 def _through_any_op(

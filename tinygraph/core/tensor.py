@@ -51,6 +51,11 @@ class Tensor(ArrayLike):
     serial: int
 
     def __init__(self, value: Any, requires_grad: bool = False, name: str | None = None) -> None:
+        if isinstance(value, Tensor) and value.requires_grad and mode.grad and not requires_grad:
+            raise TypeError(
+                f"Tensor(t) would cut {describe(value)} off from its gradient: use it as it is, "
+                "or write t.detach()"
+            )
         self._start(None, requires_grad, name)
         new = value if isinstance(value, Tensor) else as_array(value)
         if requires_grad and new.dtype.kind != "f":
@@ -202,8 +207,9 @@ class Tensor(ArrayLike):
             raise TypeError(
                 f"{how} would cut {describe(self)} off from its gradient. For the numbers alone "
                 "use .value or .item(). To keep the gradient, write `X @ W` for X.dot(W), "
-                "np.exp(t) for math.exp(t), tg.array([a, b]) for a list of tensors, and "
-                "t.at[i].set(v) for an assignment into an array"
+                "np.dot(frame, W) for a pandas `frame @ W`, np.exp(t) for math.exp(t), "
+                "tg.array([a, b]) for a list of tensors, and t.at[i].set(v) for an assignment "
+                "into an array"
             )
         if mode.tracer:
             mode.tracer.refuse(how, "keep it a tensor, and convert the result outside")

@@ -47,3 +47,4 @@ def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
 
 power = ufunc(np.power, _power_by_base, _power_by_exponent, forward=operator.pow)
 float_power = ufunc(np.float_power, _power_by_base, _power_by_exponent)
+power.cusps = float_power.cusps = lambda out, x, y: np.any(y % 1) and (x == 0) & (y % 1 != 0)

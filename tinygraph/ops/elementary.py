@@ -32,10 +32,11 @@ tan = ufunc(np.tan, lambda g, out, x: g * (1 + out**2))
 arcsin = ufunc(np.arcsin, lambda g, out, x: g / np.sqrt(1 - x**2))
 arccos = ufunc(np.arccos, lambda g, out, x: -g / np.sqrt(1 - x**2))
 arctan = ufunc(np.arctan, lambda g, out, x: g / (1 + x**2))
+# Here and in arcsinh and arccosh, a square that overflowed would make the slope a silent 0.
 arctan2 = ufunc(
     np.arctan2,
-    lambda g, out, y, x: g * x / (x**2 + y**2),
-    lambda g, out, y, x: -g * y / (x**2 + y**2),
+    lambda g, out, y, x: g * (x / np.hypot(x, y)) / np.hypot(x, y),
+    lambda g, out, y, x: -g * (y / np.hypot(x, y)) / np.hypot(x, y),
 )
 deg2rad = FUNCTIONS[np.radians] = ufunc(np.deg2rad, lambda g, out, x: g * (math.pi / 180))
 rad2deg = FUNCTIONS[np.degrees] = ufunc(np.rad2deg, lambda g, out, x: g * (180 / math.pi))
@@ -43,8 +44,8 @@ rad2deg = FUNCTIONS[np.degrees] = ufunc(np.rad2deg, lambda g, out, x: g * (180 /
 sinh = ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 cosh = ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
 tanh = ufunc(np.tanh, lambda g, a, z: g * (1 - a**2))
-arcsinh = ufunc(np.arcsinh, lambda g, out, x: g / np.sqrt(x**2 + 1))
-arccosh = ufunc(np.arccosh, lambda g, out, x: g / np.sqrt(x**2 - 1))
+arcsinh = ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
+arccosh = ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 arctanh = ufunc(np.arctanh, lambda g, out, x: g / (1 - x**2))
 
 copysign = ufunc(np.copysign, lambda g, out, x, y: g * np.sign(x) * np.sign(out), None)

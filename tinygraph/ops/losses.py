@@ -11,7 +11,7 @@ from ..core.messages import describe
 from ..core.primitive import primitive
 from ..core.tensor import Tensor
 from .activations import as_float, log_softmax_op
-from .joining import operand
+from .joining import is_number, operand
 from .reductions import Axes, as_axes, count
 
 
@@ -113,6 +113,12 @@ cross_entropy_of_logits.defvjp(
 )
 
 
+def cross_entropy_of_logs(logs: Array, y: Array, examples: int) -> Array:
+    """The cross-entropy of a = exp(logs), for probabilities that were picked from a softmax."""
+    y = _within_0_and_1(y, "labels", "cross_entropy", logs)
+    return -np.sum(y * np.where((y == 0) & (logs == -np.inf), 0, logs)) / examples
+
+
 def _paired(loss: str, A: Any, Y: Any, loosely: bool = True) -> tuple[Array, Array]:
     """Predictions and labels that match entry for entry; `loosely`, (m,) may stand for (1, m)."""
     A, labels = as_float(A), operand(Y)
@@ -150,6 +156,8 @@ def cross_entropy(A: Array, Y: Array, axis: int = 0) -> Array:
 
 def mean_squared_error(A: Array, Y: Array) -> Array:
     """mean((A - Y) ** 2)."""
+    if is_number(Y):  # as an array it would turn float32 into float64
+        return np.mean((_paired("mean_squared_error", A, Y)[0] - Y) ** 2)
     A, Y = _paired("mean_squared_error", A, Y)
     return np.mean(
         (A - (Y if isinstance(A, Tensor) or isinstance(Y, Tensor) else as_array(Y))) ** 2

@@ -35,14 +35,31 @@ hypot = ufunc(
 )
 
 
+def _scaled(x: Array, axis: Axes, keepdims: Any) -> tuple[Array, Array]:
+    """`x` over its largest entry, whose powers are then in range; and that entry, as reduced."""
+    top = np.maximum.reduce(np.abs(x), axis=axis, keepdims=keepdims, initial=0)
+    top = np.where((top > 0) & (top < np.inf), top, 1)
+    return x / with_axes(top, x, axis), top
+
+
+def _sum_of_squares(x: Array, axis: Axes, keepdims: Any) -> Array:
+    if len(axis) == x.ndim and not keepdims:
+        return np.vdot(x, x)
+    return np.add.reduce(x * x, axis=axis, keepdims=keepdims)
+
+
 @primitive
+@np.errstate(over="ignore")
 def length(x: Array, *, axis: Axes, keepdims: Any, count: float) -> Array:
     """sqrt(sum(x ** 2) / count): the Euclidean norm for a count of 1, and the core of `np.std`."""
-    if len(axis) == x.ndim and not keepdims:
-        total = np.vdot(x, x)
-    else:
-        total = np.add.reduce(x * x, axis=axis, keepdims=keepdims)
-    return np.sqrt(total if count == 1 else total / count)
+    total = _sum_of_squares(x, axis, keepdims)
+    limits = np.finfo(x.dtype)
+    in_range = (total > limits.tiny / limits.eps) & (total < np.inf)
+    # Compiled code always scales: a test would send it back to Python at every zero vector.
+    if not isinstance(x, Tensor) and (in_range.all() if in_range.ndim else in_range):
+        return np.sqrt(total if count == 1 else total / count)
+    x, top = _scaled(x, axis, keepdims)
+    return top * np.sqrt(_sum_of_squares(x, axis, keepdims) / count)
 
 
 def _length_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool, count: float) -> Array:
@@ -54,7 +71,8 @@ length.defvjp(_length_rule)
 
 @primitive
 def p_norm(x: Array, *, p: float, axis: Axes, keepdims: Any) -> Array:
-    return np.add.reduce(np.abs(x) ** p, axis=axis, keepdims=keepdims) ** (1 / p)
+    x, top = _scaled(x, axis, keepdims)
+    return top * np.add.reduce(np.abs(x) ** p, axis=axis, keepdims=keepdims) ** (1 / p)
 
 
 def _p_norm_rule(g: Array, out: Array, x: Array, p: float, axis: Axes, keepdims: bool) -> Array:
@@ -63,6 +81,7 @@ def _p_norm_rule(g: Array, out: Array, x: Array, p: float, axis: Axes, keepdims:
 
 
 p_norm.defvjp(_p_norm_rule)
+hypot.cusps = length.cusps = p_norm.cusps = lambda out, *operands: out == 0
 
 
 @implements(np.linalg.vector_norm)

@@ -106,6 +106,8 @@ def _spread(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array
 def _mean(x: Array, *, axis: Axes, keepdims: Any) -> Array:
     if x.dtype.kind != "f":
         x = x.astype(np.float64)
+    elif x.dtype.itemsize == 2:  # as in NumPy: a sum in float16 soon overflows
+        return _mean(x.astype(np.float32), axis=axis, keepdims=keepdims).astype(x.dtype)
     return np.add.reduce(x, axis=axis, keepdims=keepdims) / count(x, axis)
 
 

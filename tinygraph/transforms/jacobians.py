@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.backward import all_finite
 from ..core.data import Array
 from ..core.messages import describe
-from ..core.mode import gradients_flow
+from ..core.mode import gradients_flow, mode
 from ..core.tensor import Tensor
 from ..ops.activations import as_float
 from ..ops.joining import operand
@@ -124,13 +123,11 @@ def _every_row(tape: Tape, root: Array, record: bool) -> list[Array]:
     stacks: list[Any] = [
         [None] * n if record else np.empty((n, *x.shape), x.dtype) for x in tape.variables
     ]
-    quiet = False
+    warnings = mode.warnings
     for i in range(n):
         seed = np.zeros(root.shape, root.dtype)
         seed.flat[i] = 1
-        row = tape.pull(root, seed, record, quiet)
-        with np.errstate(all="ignore"):
-            quiet = quiet or not all_finite(row, exactly=True)  # one warning is enough
+        row = tape.pull(root, seed, record, quiet=mode.warnings > warnings)  # one is enough
         for stack, g in zip(stacks, row):
             stack[i] = g
     return [np.stack(stack) for stack in stacks] if record else stacks
@@ -139,7 +136,9 @@ def _every_row(tape: Tape, root: Array, record: bool) -> list[Array]:
 def _transposed(tape: Tape, root: Array) -> Tape:
     """The backward pass from `root` as a function of its seed, on a tape of its own."""
     backward = lambda seed: _joined(tape.pull(root, seed, quiet=True))
-    return Tape(backward, 0, (np.ones(root.shape, root.dtype),), {})
+    transposed = Tape(backward, 0, (np.ones(root.shape, root.dtype),), {})
+    transposed.warned = tape.warned
+    return transposed
 
 
 def _outputs(tape: Tape) -> list[Array]:

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.backward import Gradients, all_finite, gradients, walk
+from ..core.backward import gradients
 from ..core.data import Array, snapshot
 from ..core.graph import backward_order
 from ..core.mode import mode
-from ..core.singular import CarefulPass
 from ..core.tensor import Tensor, leaf, next_serial
 from ..ops.activations import as_float
 from ..ops.shapes import identity
@@ -46,7 +45,9 @@ class Tape:
             chosen = [tree_map(lambda x: x, args[i]) for i in positions]
             self.arguments = tuple(chosen) if several else chosen[0]
             self.start = next_serial()
+            warnings = mode.warnings
             self.output = f(*args, **kwargs)
+            self.warned = mode.warnings > warnings  # by a derivative inside f
         finally:
             mode.grad = self.outer_grad
             mode.transforms -= 1
@@ -105,8 +106,8 @@ class Tape:
             if seed.dtype != out.dtype:
                 seed = seed.astype(out.dtype)
             if order := self._order(out).own:
-                run = _quietly if quiet and not mode.tracer else gradients
-                grads = run(order, seed, self.variables, record, keep=self.variables)
+                quiet = quiet or self.warned
+                grads = gradients(order, seed, self.variables, record, self.variables, quiet)
         given = {id(seed)}
         return [_result(grads.get(x), x, given) for x in self.variables]
 
@@ -114,14 +115,6 @@ class Tape:
 def is_live(x: Any) -> bool:
     """Whether `x` has to stay a tensor: it may be differentiated, or `jit` is tracing it."""
     return isinstance(x, Tensor) and bool(mode.tracer or (x.requires_grad and mode.grad))
-
-
-@np.errstate(all="ignore")
-def _quietly(order: list[Tensor], seed: Array, targets: Any, record: bool, keep: Any) -> Gradients:
-    grads = walk(order, seed, record, keep)
-    if all_finite(map(grads.get, targets)):
-        return grads
-    return walk(order, seed, record, keep, CarefulPass(order[0], seed))
 
 
 def _result(g: Array, x: Tensor, given: set[int]) -> Array:
