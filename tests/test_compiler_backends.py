@@ -153,7 +153,7 @@ def test_machine_code_refuses_an_array_that_it_was_not_made_for(pieces):
 
 
 @pytest.mark.parametrize("pick", [lambda x, i: x[:, i], lambda x, i: x[np.arange(3), i]])
-@pytest.mark.parametrize("bad", [4, -5, 2**62])
+@pytest.mark.parametrize("bad", [4, -5, 2**40, 2**62])
 def test_an_index_out_of_range_is_numpys_error(pick, bad):
     x, fast = np.arange(12.0).reshape(3, 4), native(pick)
     good = np.array([-1, 0, 3])
