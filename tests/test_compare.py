@@ -33,7 +33,7 @@ def random_case(seed):
 
 
 def test_right_code_is_never_flagged():
-    for seed in range(200):
+    for seed in [*range(200), 1952]:  # the last has a ReLU behind a sigmoid that underflows
         report = tg.compare(*random_case(seed))
         assert report.ok, f"seed {seed}\n{report}"
 
@@ -254,3 +254,18 @@ def test_check_reports_other_failures():
     ]:
         report = net.check(function)
         assert not report.ok and words in report.advice
+
+
+def test_arguments_in_another_order_are_passed_by_name():
+    def backward(Y, X, cache):
+        dZ = (cache["A1"] - Y) / X.shape[1]
+        return {"dW1": dZ @ X.T, "db1": dZ.sum(axis=1, keepdims=True)}
+
+    assert tg.Network([3, 1]).check(backward)
+    assert tg.Network([3, 1]).check(lambda p, c, x, y: backward(y, x, c))
+
+
+def test_an_unnamed_parameter_gets_advice_on_dicts():
+    J = np.sum(tg.parameter([1.0]) * 2).named("J")
+    with pytest.raises(ValueError, match=r"Some parameters have no name.*in dicts"):
+        tg.compare(J, {"dW1": [2.0]})

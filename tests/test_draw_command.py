@@ -120,3 +120,7 @@ def test_fuzzed_text_gives_a_graph_or_a_refusal():
             assert build(text, read_values(["x=0.5", "y=-2", "v=[1, 0]", pair])).size == 1
             graphs += 1
     assert 200 < graphs < 1800
+
+
+def test_no_command_prints_the_help(capsys):
+    assert main([]) == 2 and "Start with `tinygraph demo`" in capsys.readouterr().err

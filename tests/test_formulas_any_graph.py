@@ -49,7 +49,7 @@ X, W = np.array([[0.3, -1.2, 0.7], [1.1, 0.4, -0.6]]), np.array([[0.9, 0.2, -0.5
         ("np.sin(x) + 0 * np.cos(x).named('c')", "c"),
         (
             "w * tg.log_softmax(x, 1)",
-            "w - softmax(x, axis=(1,)) * np.sum(w, axis=1, keepdims=True)",
+            "w - softmax(x, axis=1) * np.sum(w, axis=1, keepdims=True)",
         ),
     ],
 )
@@ -303,3 +303,29 @@ def test_large_graphs_give_text_of_linear_size(kind):
     if kind != "chain":
         assert_same(stand_alone(d)(**arguments(d))[last.key], last.grad, 1e-9, kind)
         assert len(d.latex()) < 200 * len(d.graph.tensors)
+
+
+def test_a_real_nan_beside_an_untaken_branch_keeps_the_plain_formulas():
+    x, v = tg.parameter([-1.0, 4.0], "x"), tg.parameter([0.0, 1.0], "v")
+    with np.errstate(all="ignore"):
+        J = np.sum(np.where(x > 0, np.sqrt(x).named("r"), 0) + np.sqrt(v) ** 2)
+    assert tg.explain(J)["dx"] == "dr / (2 * r)"
+
+
+def test_only_the_line_that_needs_a_guard_gets_one():
+    V, x = tg.parameter(W, "V"), tg.parameter(X.T, "x")
+    Z = (V @ x).named("Z")
+    with np.errstate(all="ignore"):
+        d = check(np.sum(np.where(Z > 0, np.sqrt(Z), 0)))
+    assert "where" in d["dZ"] and (d["dV"], d["dx"]) == ("dZ @ x.T", "V.T @ dZ")
+
+
+def test_a_hand_written_relu_has_a_term_for_ties_only_where_it_may_meet_one():
+    def derivation(values):
+        A = np.maximum(0, tg.parameter(values, "Z")).named("A")
+        return check(np.sum(A**2 + A))
+
+    d = derivation([-1.0, 2.0])
+    assert d["dZ"] == "dA * (Z > 0)"
+    assert list(stand_alone(d, ())(Z=np.array([0.0, 2.0]))["dZ"]) == [0.5, 5]
+    assert derivation([0.0, 2.0])["dZ"] == "dA * ((Z > 0) + (Z == 0) / 2)"

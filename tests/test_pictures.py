@@ -2,6 +2,8 @@ import io
 import itertools
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -290,3 +292,22 @@ def test_number_spelling():
     ]
     assert numbers.rms(np.full(4, 1e-200)) == pytest.approx(1e-200, abs=0)
     assert numbers.summary(np.array([3, -3, np.nan]), gradient=True) == "rms 3, 1 NaN"
+
+
+@pytest.mark.parametrize(
+    ("loss", "card"),
+    [
+        (lambda A: np.squeeze(-1 / 400 * np.sum(A)), "J = -1 / m * sum(A)"),
+        (lambda A: np.squeeze(A @ A.T) / 800, "J = A @ A.T / (2 * m)"),
+        (lambda A: sum([np.sum(A) / 400]), "J = sum(A) / m"),
+    ],
+)
+def test_the_loss_reads_as_it_was_meant(loss, card):
+    A = (tg.parameter([[0.3, -0.2]]) @ tg.datasets.flower()[0]).named("A")
+    assert cards(tg.draw(loss(A)))["J"].startswith(card)
+
+
+def test_drawing_prints_nothing():
+    program = "import tinygraph as tg; tg.draw(tg.parameter(1.0) * 2)._repr_svg_()"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert done.stdout + done.stderr == b""

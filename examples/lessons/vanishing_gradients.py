@@ -1,6 +1,8 @@
 """Claim: under sigmoid, gradients vanish with depth, because its slope is at most 1/4.
 Limit: it depends on the weight scale. Large weights make up for the slope, and small ones make the
-gradient that reaches the first layer vanish under tanh too.
+gradient that reaches the first layer vanish under tanh too. The data matters as well: ten slopes of
+1/4 make 1e-6, and the ratio here is smaller still because the circles are symmetric about 0, so the
+terms of dW1 = dZ1 @ X.T / m largely cancel.
 """
 
 import numpy as np

@@ -8,7 +8,7 @@ from ..formulas.steps import Step
 from ..program.ir import Node
 from .answers import Answer
 from .diagnosis import Diagnosis, Mistake
-from .report import CAUSES, Origin, Row, entry
+from .report import CAUSES, Origin, Row, difference, entry
 
 
 def explain_row(row: Row, answer: Answer, diagnosis: Diagnosis) -> None:
@@ -119,8 +119,7 @@ def _evidence(mistake: Mistake, diagnosis: Diagnosis) -> list[str]:
 def _worst_entry(row: Row) -> list[str]:
     if row.manual.shape != row.automatic.shape:
         return []
-    with np.errstate(all="ignore"):
-        gap = np.where(row.manual == row.automatic, 0, np.abs(row.manual - row.automatic))
+    gap = difference(row.manual, row.automatic)
     at = np.argmax(gap)  # a NaN counts as the largest
     yours, right = float(row.manual.flat[at]), float(row.automatic.flat[at])
     digits = next((n for n in range(6, 17) if f"{yours:.{n}g}" != f"{right:.{n}g}"), 17)

@@ -17,7 +17,7 @@ from ..core.messages import NumericalWarning
 from ..core.mode import gradients_flow
 from ..core.tensor import Tensor
 from ..formulas.steps import Step
-from .report import largest
+from .report import difference, largest
 from .rounding import precision, rounding_noise
 
 MARGIN = 8  # a difference is an error once it is this many times the typical rounding error
@@ -62,11 +62,9 @@ class Answer:
         if self.value.shape != self.true.shape:
             return False
         for scale in sorted(self.scales, key=lambda scale: scale != self.nearest_scale):
-            difference = _difference(self.value / scale, self.true)
+            gap = difference(self.value / scale, self.true)
             # The first test is the usual case, and needs no estimate of the noise.
-            if (difference <= 4 * self.eps * largest(self.true)).all() or (
-                difference <= self.tolerance
-            ).all():
+            if (gap <= 4 * self.eps * largest(self.true)).all() or (gap <= self.tolerance).all():
                 self.nearest_scale = scale
                 return True
         return False
@@ -79,7 +77,7 @@ class Answer:
         rounding = 4 * float(noise) * growth + 2 * MARGIN * self.eps * self.size
         if self.is_right or self.value.shape != self.true.shape:
             return rounding
-        distance = largest(_difference(self.value / self.nearest_scale, self.true)) or np.inf
+        distance = largest(difference(self.value / self.nearest_scale, self.true)) or np.inf
         return min(rounding, 0.1 * distance * self.nearest_scale, 0.05 * self.size)
 
     def is_given_by(self, printed: Any, reshaped: bool = False) -> bool:
@@ -91,16 +89,10 @@ class Answer:
                 return False
             printed = printed.reshape(self.value.shape)
         return any(
-            _difference(printed * (scale / self.printed_scale), self.value).max(initial=0)
+            difference(printed * (scale / self.printed_scale), self.value).max(initial=0)
             <= self._slack
             for scale in self.scales
         )
-
-
-@np.errstate(all="ignore")
-def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Zero between equal infinities; NaN, which fails every test, wherever either is NaN."""
-    return np.where(a == b, 0, np.abs(a - b))
 
 
 class Noise:

@@ -7,6 +7,7 @@ saturated or at a kink, and m equals no layer's size.
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import linecache
 import re
@@ -25,6 +26,7 @@ from .report import Report, Row
 
 Backward = Callable[..., Any]
 
+ARGUMENTS = ("parameters", "cache", "X", "Y")
 POINTS = 3
 DRAWS = 30  # of weights, in search of a point that is fit to test at
 MISFIT = re.compile("shape|dimension|broadcast|aligned")  # in NumPy's errors
@@ -52,6 +54,7 @@ def check_backward(net: Network, backward: Backward) -> Report:
     """A report on `backward(parameters, cache, X, Y)`, for networks of the same form as `net`."""
     if not callable(backward):
         raise TypeError(f"check needs the function itself, not {type(backward).__name__}")
+    backward = _in_usual_order(backward)
     counts = (m for m in itertools.count(7, 2) if m not in net.layers)
     for m in itertools.islice(counts, POINTS):
         point = _test_point(net, net.layers, m)
@@ -60,6 +63,16 @@ def check_backward(net: Network, backward: Backward) -> Report:
         if not report.ok:
             break
     return report
+
+
+def _in_usual_order(backward: Backward) -> Backward:
+    """A function that has the usual names in another order, or only some, gets them by name."""
+    taken = inspect.signature(backward).parameters
+    required = [p.name for p in taken.values() if p.default is p.empty or p.name in ARGUMENTS]
+    by_name = all(taken[name].kind is not inspect.Parameter.POSITIONAL_ONLY for name in required)
+    if not (required and by_name and set(required) <= set(ARGUMENTS)):
+        return backward
+    return lambda *values: backward(**{k: v for k, v in zip(ARGUMENTS, values) if k in taken})
 
 
 def _try(backward: Backward, point: Point) -> Report | BaseException:
@@ -71,7 +84,8 @@ def _try(backward: Backward, point: Point) -> Report | BaseException:
     except (Exception, SystemExit) as error:
         return error
     if not isinstance(result, Mapping):
-        found = "nothing" if result is None else f"a {type(result).__name__}"
+        kind = type(result).__name__
+        found = "nothing" if result is None else f"{'an' if kind[0] in 'aeiou' else 'a'} {kind}"
         return Report([], crash=f'the function returns {found}, not a dict such as {{"dW1": ...}}')
 
     report = _judge(result, point)

@@ -48,7 +48,7 @@ def _check_arguments(J: Any, manual: Any) -> None:
     if not isinstance(J, Tensor):
         raise TypeError(
             f"compare needs the loss as a tensor, not as {type(J).__name__}: make the weights with "
-            "tg.parameter, and pass the result itself, without .value"
+            "tg.parameter, and pass the result itself, without .value, .item() or float()"
         )
     if J.size != 1:
         raise ValueError(f"compare needs a scalar loss, not {describe(J)}: reduce it with np.sum")
@@ -97,10 +97,13 @@ def _step_for(key: Any, steps: Sequence[Step]) -> Step:
         if found:
             return found[0]
     known = [f"d{step.name}" for step in steps if step.named]
+    remedy = "Call tg.label(locals()), or for tensors in dicts tg.label(parameters | cache)"
     if not known:
-        raise ValueError(f"{key} names nothing: the graph has no names. Call tg.label(locals())")
+        raise ValueError(f"{key} names nothing: the graph has no names. {remedy}")
     close = difflib.get_close_matches(key, known, n=8, cutoff=0)
-    raise ValueError(f"{key} names nothing in the graph. The nearest keys are {', '.join(close)}")
+    message = f"{key} names nothing in the graph. The nearest keys are {', '.join(close)}"
+    unnamed = any(step.is_parameter and not step.named for step in steps)
+    raise ValueError(f"{message}. Some parameters have no name. {remedy}" if unnamed else message)
 
 
 def _row(answer: Answer) -> Row:

@@ -7,7 +7,7 @@ import os
 import traceback
 
 from ..core.messages import LIBRARY
-from .report import printable
+from ..formulas.names import printable
 
 NOT_THEIRS = (*LIBRARY, os.path.dirname(os.__file__) + os.sep, "<frozen ")
 LONGEST = 300  # characters of a message or a line that are shown

@@ -19,7 +19,7 @@ Formulas = dict[Step, Node]  # the right-hand side of each gradient's line
 Values = dict[str, Any]  # by symbol; None for a line that could not be computed
 
 CALL_COST = 2000  # calling NumPy takes about as long as working through this many entries
-WORK = 1e9  # entries worked through before the search for causes gives up: a few seconds
+WORK = 1e9  # entries worked through before the search gives up; a count, so no clock decides
 
 
 class Lines:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..core.tensor import Tensor
+from ..formulas.names import printable
 
 if TYPE_CHECKING:
     from ..pictures.drawing import Drawing
@@ -169,11 +170,6 @@ class Report:
         )
 
 
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that it cannot steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Columns that line up, also under wide letters such as Hangul."""
 
@@ -187,12 +183,18 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 @np.errstate(all="ignore")
+def difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Zero between equal infinities; NaN, which fails every test, wherever either is NaN."""
+    return np.where(a == b, 0, np.abs(a - b))
+
+
+@np.errstate(all="ignore")
 def relative_error(got: np.ndarray, right: np.ndarray) -> float:
     """The largest difference, over the largest entry of `right` (or of `got`, if that is 0)."""
     if got.shape != right.shape:
         return np.inf
-    difference = np.where(got == right, 0, np.abs(got - right)).max(initial=0)
-    return float(difference and difference / (largest(right) or largest(got)))
+    gap = difference(got, right).max(initial=0)
+    return float(gap and gap / (largest(right) or largest(got)))
 
 
 def largest(x: np.ndarray) -> float:

@@ -20,6 +20,9 @@ from ..core.tensor import Tensor
 RUNS = 6
 # Ops that add up many terms. Applied to absolute values, they give the size of those terms.
 SUMS = {"matmul", "sum", "mean", "cumsum", "einsum", "scatter"}
+# Ops whose result is 0 in one spelling where it is a subnormal number in another.
+UNDERFLOWING = {"sigmoid", "exp", "softmax", "softplus"}
+UNDERFLOW = 1e-30  # an error below this comes of such a result, in float32 too
 ORDERINGS = {"greater", "greater_equal", "less", "less_equal"}
 
 
@@ -77,6 +80,8 @@ def _local_error(t: Tensor, dtype: np.dtype) -> np.ndarray:
         size = t.op.forward(*inputs, **t.settings) * max(1, min(terms / 40, math.sqrt(terms) / 2))
     info = precision(dtype)
     error = size * (float(info.eps) / 2) + (size != 0) * float(info.smallest_subnormal)
+    if t.op is not None and t.op.name in UNDERFLOWING:
+        error = error + float(info.smallest_normal)
     return np.where(np.isfinite(error), error, 0)
 
 
@@ -96,7 +101,10 @@ def _carried_error(t: Tensor, errors: dict[Tensor, Any]) -> Any:
 
 
 def _flips(t: Tensor, errors: dict[Tensor, Any]) -> np.ndarray:
-    """A comparison that rounding decides, such as Z > 0 at 1e-17, may go the other way."""
+    """A comparison that rounding decides, such as Z > 0 at 1e-17, may go the other way.
+
+    An exact tie is a kink, which the diagnosis deals with, unless it comes of an underflow.
+    """
     gap = np.abs(np.subtract(*t.inputs, dtype=float))
     doubt = sum(np.abs(errors.get(x, 0)) for x in t.operands if isinstance(x, Tensor))
-    return np.where((gap > 0) & (gap < doubt), 1.0 - 2.0 * t._value, 0)
+    return np.where((gap < doubt) & ((gap > 0) | (doubt < UNDERFLOW)), 1.0 - 2.0 * t._value, 0)

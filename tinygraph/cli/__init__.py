@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import argparse
-import importlib
-import pkgutil
+import sys
 from collections.abc import Sequence
 
 from .. import __version__
+from . import check, demo, draw
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="tinygraph", description="Print, draw and check the backward pass."
+        prog="tinygraph",
+        description="Print, draw and check the backward pass.",
+        epilog="Start with `tinygraph demo`. Each command has its own --help.",
     )
     parser.add_argument("--version", action="version", version=f"tinygraph {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    # Each module here is a command, whose `add_parser` sets `run(args) -> int` as a default.
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}").add_parser(commands)
-    args = parser.parse_args(argv)
+    for command in demo, draw, check:
+        command.add_parser(commands)  # which sets `run(args) -> int` as a default
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words:
+        parser.print_help(sys.stderr)
+        return 2
+    args = parser.parse_args(draw.shield_minus(words) if words[0] == "draw" else words)
     return args.run(args)

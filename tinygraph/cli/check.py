@@ -38,7 +38,7 @@ def add_parser(commands: Any) -> None:
     add("--l2", type=float, default=0.0, metavar="LAMBDA", help="the L2 penalty (default: 0)")
     add("--function", default="backward_propagation", metavar="NAME", help="(default: %(default)s)")
     add("--hint", action="store_true", help="say where the mistake is, but not the right formula")
-    add("--timeout", type=float, default=10, metavar="SECONDS", help="for each file (default: 10)")
+    add("--timeout", type=float, default=10, metavar="SECONDS", help="per file (default: 10)")
     add(
         "--jobs", type=int, default=min(os.cpu_count() or 1, 8), metavar="N", help="files at a time"
     )

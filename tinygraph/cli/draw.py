@@ -32,9 +32,15 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "-o", "--out", metavar="FILE", type=Path, help="ends in .svg, .png, .pdf, .dot or .html"
     )
-    # argparse has no public way to say that -log(p), like -2, is no option.
-    parser._negative_number_matcher = re.compile(r"-[^-]")
     parser.set_defaults(run=run)
+
+
+def shield_minus(words: list[str]) -> list[str]:
+    """Put a space before an expression such as -log(p), which argparse would take for an option."""
+    return [
+        f" {word}" if re.match(r"-[^-ho]", word) and before not in ("-o", "--out") else word
+        for before, word in zip(["", *words], words)
+    ]
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         if args.out:
             format_of(args.out)
         values = read_values(args.values)
-        result = build(args.expression, values)
+        result = build(args.expression.strip(), values)
         drawing = draw(result, exact=True, max_steps=40)
         if args.out:
             drawing.save(args.out)

@@ -30,8 +30,10 @@ Parts = dict[Tensor, list[Product]]
 
 
 class Chain:
-    def __init__(self, steps: Steps, algebra: Algebra) -> None:
+    def __init__(self, steps: Steps, algebra: Algebra, ties: bool) -> None:
         self.steps, self.algebra = steps, algebra
+        self.ties = ties  # write the term for a tie in np.maximum(0, Z) even where there is none
+        self.left_out_ties = False
         self.identities = Identities(algebra, steps.names.values)
         self._data = {step.symbol for step in steps if step.is_data}
         self._forward: dict[Tensor, Product] = {}
@@ -128,8 +130,16 @@ class Chain:
             if part is not None:
                 part = part.dense() if isinstance(part, Partial) else part
                 part = part if isinstance(part, Tensor) else leaf(np.asarray(part)[()])
+                if not self.ties and _is_clamp(t):
+                    self._leave_out_ties(part)
                 sent.append((x, self.algebra.multiply(scale, self._read(part)), part._value))
         return sent
+
+    def _leave_out_ties(self, part: Tensor) -> None:
+        """`(Z > 0) + (Z == 0) / 2` is the course's `Z > 0` if no entry of Z is 0."""
+        for t in self._unread(part):
+            if built_in(t.op) == "equal" and not t._value.any():
+                self._recorded[t], self.left_out_ties = ZERO, True
 
     def _stand_in(self, g: Product, value: Array) -> Tensor:
         stand_in = leaf(np.asarray(value)[()])
@@ -152,6 +162,13 @@ class Chain:
 
     def _read(self, result: Tensor) -> Product:
         """A tensor that a rule has recorded, as a product."""
+        recorded = self._recorded
+        for t in self._unread(result):
+            recorded[t] = self._operand(t.stable.tensor)[0] if t.stable else self._read_one(t)
+        return self._operand(result)[0]
+
+    def _unread(self, result: Tensor) -> list[Tensor]:
+        """The ops behind `result` that have no product yet, in the order in which they ran."""
         recorded, forward = self._recorded, self._forward
         new, seen = [result], {result}
         for t in new:
@@ -160,10 +177,8 @@ class Chain:
                     if isinstance(x, Tensor) and x.operands and x not in seen:
                         seen.add(x)
                         new.append(x)
-        for t in sorted(new, key=lambda t: t.serial):
-            if t.operands and t not in recorded and t not in forward:
-                recorded[t] = self._operand(t.stable.tensor)[0] if t.stable else self._read_one(t)
-        return self._operand(result)[0]
+        unread = [t for t in new if t.operands and t not in recorded and t not in forward]
+        return sorted(unread, key=lambda t: t.serial)
 
     def _read_one(self, t: Tensor) -> Product:
         args, nodes = zip(*[self._operand(x, value) for x, value in zip(t.operands, t.inputs)])
@@ -193,6 +208,12 @@ def _as_real(node: Node) -> Tensor:
     t.op, t.settings = node.op, dict(node.settings)
     t.inputs = tuple(np.broadcast_to(0.0, arg.shape) for arg in node.args)
     return t
+
+
+def _is_clamp(t: Tensor) -> bool:
+    """Whether it is the maximum or minimum of a tensor and a number, as a hand-written ReLU is."""
+    number = not all(isinstance(x, Tensor) for x in t.operands)
+    return number and built_in(t.op) in ("maximum", "minimum")
 
 
 def _is_plain(g: Product, t: Tensor) -> bool:

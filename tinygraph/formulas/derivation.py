@@ -54,6 +54,7 @@ class Derivation:
     """The backward pass as formulas. `str` gives NumPy statements, which run in `.namespace`.
 
     With `data`, named data gets lines too. `every_op` and `names` choose the steps; see `Steps`.
+    With `ties`, `np.maximum(0, Z)` gets its term for `Z == 0` even if no entry needs it.
     """
 
     def __init__(
@@ -63,9 +64,11 @@ class Derivation:
         data: bool = False,
         every_op: bool = False,
         names: Mapping[Tensor, str] | None = None,
+        ties: bool = False,
     ) -> None:
         self.J, self.exact = J, exact
-        self._options = None if data else {"every_op": every_op, "names": names}
+        self._data = data
+        self._again = functools.partial(Derivation, J, exact, every_op=every_op, names=names)
         self.graph = graph = Steps(J, every_op, names)
         self.steps, self.step_of = list(graph), graph.step_of
         examples = find_examples(J, graph.tensors)
@@ -73,7 +76,7 @@ class Derivation:
         self.m_name = graph.names.claim("m") if examples else "m"
         writer = Writer(graph.builder, Symbol(self.m_name, np.int64(0)), self.m or 1)
         self._algebra = Algebra(writer)
-        self._chain = Chain(graph, self._algebra)
+        self._chain = Chain(graph, self._algebra, ties)
 
         numbers = numeric_pass(J, data)
         # The gradient of Y is not known if part of it went to an array like 1 - Y.
@@ -155,6 +158,8 @@ class Derivation:
             if step.symbol in read or (step.gradient and step.tensor is not self.J):
                 if step.named and name != step.name:
                     legend.append(f"{name} stands for {step.name!r}.")
+                elif not step.named and step.is_data and _is_range(step.value):
+                    legend.append(f"{name} is np.arange({step.value.size}).")
                 elif not step.named and not step.tensor.operands:
                     kind = "parameter" if step.is_parameter else "array"
                     legend.append(f"{name} is an unnamed {kind} of shape {step.value.shape}.")
@@ -185,8 +190,8 @@ class Derivation:
             return self._printed.get(step.gradient_symbol.name) or self.text(step.gradient)
         if key in self._printed:
             return self._printed[key]
-        if self._options and any(step.key == key and step.is_data for step in self.steps):
-            with_data = Derivation(self.J, self.exact, data=True, **self._options)  # type: ignore[arg-type]
+        if not self._data and any(step.key == key and step.is_data for step in self.steps):
+            with_data = self._again(data=True)
             if (step := with_data._by_key.get(key)) and step.gradient:
                 return self.text(step.gradient)
         raise KeyError(f"there is no formula for {key!r}, only for {_listed(list(self), 12)}")
@@ -214,7 +219,10 @@ class Derivation:
         """A module that defines `gradients(...)`: named leaves by keyword in, a dict out."""
         from .standalone import module
 
-        return module(self)
+        # The function will meet other values, which may hold a tie.
+        return module(
+            self._again(data=self._data, ties=True) if self._chain.left_out_ties else self
+        )
 
     def _repr_latex_(self) -> str | None:
         # A notebook takes minutes to typeset thousands of lines, and shows the plain text at once.
@@ -260,6 +268,10 @@ def _in_lecture_order(steps: list[Step]) -> list[Step]:
                 if node in leaves:
                     after.setdefault(step, []).append(leaves.pop(node))
     return [x for step in computed for x in (step, *after.get(step, ()))] + list(leaves.values())
+
+
+def _is_range(x: np.ndarray) -> bool:
+    return x.dtype.kind == "i" and np.array_equal(x, np.arange(x.size))
 
 
 def _listed(names: list[str], most: int = 6) -> str:

@@ -12,6 +12,7 @@ from ..ops.indexing import ARRAY
 from ..program.ir import Node
 from ..program.spelling import ATOM, COMPARISON, POWER, PRODUCT, SUM, UNARY, Text, spell
 from .expressions import Symbol, built_in
+from .names import printable
 
 if TYPE_CHECKING:
     from .derivation import Derivation
@@ -55,10 +56,9 @@ def equations(d: Derivation) -> list[str]:
 
 def _escaped(text: str) -> str:
     """Any text, upright, such that none of it acts as a command."""
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     pieces = [
         "".join(ESCAPES.get(c, c) for c in piece) if piece.isascii() else rf"\text{{{piece}}}"
-        for piece in re.findall(r"[ -~]+|[^ -~]+", text)
+        for piece in re.findall(r"[ -~]+|[^ -~]+", printable(text))
     ]
     return rf"\mathrm{{{''.join(pieces) or '?'}}}"
 

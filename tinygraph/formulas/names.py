@@ -16,6 +16,11 @@ def is_identifier(text: str) -> bool:
     return normal and text.isidentifier() and not keyword.iskeyword(text)
 
 
+def printable(text: str) -> str:
+    """`text` with escapes for what has no glyph, so that it cannot steer a terminal or a line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 class Names:
     """Hands out identifiers, each once, and keeps the objects that they stand for."""
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..core.backward import Gradients, add_up, all_finite, skipped_terms, walk
 from ..core.data import Array
 from ..core.graph import backward_order, between, history
+from ..core.partial import Partial
 from ..core.singular import CarefulPass
 from ..core.tensor import Tensor
 
@@ -29,14 +30,21 @@ class Sender(CarefulPass):
         self.careful = careful
 
     def sender(self, node: Any) -> Callable[..., Array]:
-        send = super().sender(node) if self.careful else node.op.gradient
+        guarded = super().sender(node) if self.careful else None
 
-        def to_real(i: int, g: Array, out: Array, inputs: Any, settings: Any) -> Array:
+        def send(i: int, g: Array, out: Array, inputs: Any, settings: Any) -> Array:
             if inputs[i].dtype.kind != "f":
                 inputs = (*inputs[:i], inputs[i].astype(float), *inputs[i + 1 :])
-            return send(i, g, out, inputs, settings)
+            plain = node.op.gradient(i, g, out, inputs, settings)
+            if not guarded or plain is None:
+                return plain
+            # A guard is kept only where it changes a number, so the other lines stay as taught.
+            part = guarded(i, g, out, inputs, settings)
+            plain = plain.dense() if isinstance(plain, Partial) else plain
+            a, b = [getattr(x, "_value", x) for x in (plain, part)]
+            return plain if np.array_equal(a, b, equal_nan=True) else part
 
-        return to_real
+        return send
 
 
 def _differentiable_leaves(root: Tensor) -> list[Tensor]:
@@ -69,7 +77,7 @@ def numeric_pass(root: Tensor, data: bool = False) -> NumericPass:
     if spoiled:
         grads = walk(order, seed, careful=Sender(root, careful=True))
         # Where a NaN really arises, the formulas that show its cause are the plain ones.
-        careful = any(all_finite([grads[t]], exactly=True) for t in spoiled)
+        careful = all_finite([root, *[grads[t] for t in spoiled]], exactly=True)
 
     terms: Gradients = {t: (g,) for t, g in grads.items() if g is not None}
     for t, term in skipped_terms(grads):
@@ -79,8 +87,3 @@ def numeric_pass(root: Tensor, data: bool = False) -> NumericPass:
         if t.requires_grad and not t.operands and t not in total:
             total[t] = np.zeros(t.shape, t.dtype)
     return NumericPass(order, grads, total, careful)
-
-
-def true_gradients(root: Tensor, data: bool = False) -> Gradients:
-    """What `root.backward()` would put in each tensor's `.grad`."""
-    return numeric_pass(root, data).total

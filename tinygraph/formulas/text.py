@@ -93,6 +93,8 @@ def _textbook(node: Node, args: list[Text], supply: Supply) -> Text | None:
         if first.value in (0, 1):
             return Text(f"np.{'ones' if first.value else 'zeros'}({node.shape})")
         return Text(f"np.full({node.shape}, {args[0].code})")
+    if name in ("softmax", "log_softmax") and len(settings["axis"]) == 1:
+        return Text(f"{supply(node.op, name)}({args[0].code}, axis={settings['axis'][0]})")
     if name == "stop_gradient":
         return Text(f"{supply(node.op, name)}({args[0].code})")
     if name in ("concatenate", "stack"):

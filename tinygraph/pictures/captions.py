@@ -10,10 +10,11 @@ import numpy as np
 
 from ..core.data import Array
 from ..formulas.derivation import Derivation
-from ..formulas.expressions import call
+from ..formulas.expressions import Symbol, built_in, call
+from ..formulas.names import printable
 from ..formulas.steps import Step
 from ..ops.arithmetic import add, subtract
-from ..program.ir import Node
+from ..program.ir import Node, in_order
 from .numbers import is_small, number, rms
 
 NAME_LENGTH = 60
@@ -61,7 +62,10 @@ class Captions:
         """`Z1 = W1 @ X + b1`, or the bare name of an input."""
         if step.forward is None:
             return self.name(step)
-        return f"{self.name(step)} = {self.formula(step.forward, brief)}"
+        d = self.derivation
+        m = Symbol(d.m_name, np.int64(0)) if step.tensor is d.J else None
+        node = _as_meant(step.forward, m, d.m)
+        return f"{self.name(step)} = {self.formula(node, brief)}"
 
     def backward(self, step: Step, brief: bool = False) -> str:
         """`dW1 = dZ1 @ X.T / m`."""
@@ -124,6 +128,24 @@ def _terms(node: Node) -> list[Node]:
     return [node, *reversed(terms)]
 
 
-def printable(text: str) -> str:
-    """`text` with Python's escapes for what has no glyph, such as a newline."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+def _as_meant(root: Node, m: Symbol | None, count: int | None) -> Node:
+    """A forward formula without the traces of Python: `-1 / m` arrives as -0.0025, the built-in
+    `sum` starts from 0, and `np.squeeze(cost)` is a reshape."""
+    new: dict[Node, Node] = {}
+    for node in in_order([root]):
+        name, args = built_in(node.op), [new[arg] for arg in node.args]
+        for i, arg in enumerate(args):
+            if m and count and arg.weak:
+                if name == "multiply" and arg.value in (1 / count, -1 / count):
+                    args[i] = call("divide", round(arg.value * count), m)
+                elif name == "multiply" and arg.value in (0.5 / count, -0.5 / count):
+                    args[i] = call("divide", round(2 * arg.value * count), call("multiply", 2, m))
+                elif name == "divide" and i == 1 and arg.value in (count, 2 * count):
+                    args[i] = m if arg.value == count else call("multiply", 2, m)
+        if name == "reshape" and not node.shape and args[0].op:
+            new[node] = args[0]
+        elif name == "add" and args[0].weak and args[0].value == 0:
+            new[node] = args[1]
+        else:
+            new[node] = node.with_args(args)
+    return new[root]

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.data import Array
+from ..formulas.names import printable
 from ..formulas.steps import Step
 from . import numbers
-from .captions import Captions, printable
+from .captions import Captions
 from .folding import Fold
 
 # Blue, grey and orange stay apart without colour vision, and no meaning rests on colour alone.

@@ -130,14 +130,17 @@ def _node(captions: Captions, card: Card, show: str, marks: Marks, part_id: str)
 
 def notes(captions: Captions, plan: Plan, show: str) -> list[str]:
     """What a reader must know that no card says."""
-    found = []
-    if show != "forward":
-        derivation = captions.derivation
+    found, derivation = [], captions.derivation
+    count = f"{derivation.m_name} = {derivation.m}, the number of examples."
+    if show == "forward":
+        words = re.findall(r"\w+", captions.forward(captions.steps[-1]))
+        found += [count] if derivation.m and derivation.m_name in words else []
+    else:
         found += derivation.notes
         if any(step.scaled for step in derivation.lines):  # then the first note is the one on m
             found[0] = f"{derivation.m_name} = {derivation.m}. {found[0]}"
         elif derivation.m:
-            found.append(f"{derivation.m_name} = {derivation.m}, the number of examples.")
+            found.append(count)
         if {"vanishing", "exploding"} & set(captions.ailments.values()):
             found.append(
                 f"Vanishing or exploding: over {DRIFT:,.0f} times smaller or larger than the "

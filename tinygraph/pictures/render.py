@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
+import tempfile
 import threading
 
 import pygraphviz
@@ -17,6 +21,7 @@ _graphviz = threading.Lock()  # the C library keeps global state
 def render(source: str, format: str) -> bytes:
     """The image as `"svg"`, `"png"` or `"pdf"`."""
     with _graphviz:
+        _load_fonts()
         graph = pygraphviz.AGraph(string=source)
         try:
             graph.layout("dot")
@@ -28,6 +33,29 @@ def render(source: str, format: str) -> bytes:
             return graph.draw(format=format, prog="nop2")
         finally:
             graph.close()
+
+
+@functools.cache
+def _load_fonts() -> None:
+    """Lay out one word, and keep back what Fontconfig says as it starts.
+
+    The copy inside pygraphviz is older than the system's, and warns of each newer element in the
+    system's settings. It writes from C, so `contextlib.redirect_stderr` would not hear it.
+    """
+    with (
+        contextlib.suppress(OSError),  # there may be no stderr
+        open(os.dup(2), "wb") as stderr,
+        tempfile.TemporaryFile() as said,
+    ):
+        os.dup2(said.fileno(), 2)
+        try:
+            graph = pygraphviz.AGraph(string="digraph { word }")
+            graph.layout("dot")
+            graph.close()
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            said.seek(0)
+            stderr.writelines(line for line in said if not line.startswith(b"Fontconfig warning"))
 
 
 def _split_into_lanes(graph: pygraphviz.AGraph) -> None:

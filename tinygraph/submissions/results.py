@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..checking.report import CAUSES, Report, printable, table
+from ..checking.report import CAUSES, Report, table
+from ..formulas.names import printable
 
 # The statuses of a file that did not get as far as a cause.
 FAILURES = ("crash", "syntax-error", "timeout", "unusable")

@@ -14,11 +14,11 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ..checking.crashes import describe_crash, place
 from ..network.model import Network
@@ -27,7 +27,7 @@ from .reading import Unusable
 from .results import Result
 
 MEMORY_BYTES = 4 << 30  # for each file, where the system can enforce it
-START_SECONDS = 15  # allowed on top of the time limit, for a process to start on a busy machine
+SPARE_SECONDS = 60  # on top of the time limit, to start a process and diagnose on a busy machine
 STACK_LINE = re.compile(r'File "(<submission>|<cell \d+>)", line (\d+)')
 
 
@@ -37,6 +37,23 @@ class Task:
     function: str
     seconds: float
     hint: bool
+
+
+@dataclass
+class TimeLimit(contextlib.ContextDecorator):
+    """Counts the file's own code only, so that a long search for a cause is never its timeout."""
+
+    left: float  # seconds
+    stack: TextIO  # gets the traceback when they run out
+
+    def __enter__(self) -> None:
+        self._start = time.monotonic()
+        # This watchdog needs no help from Python, so it also stops a loop inside compiled code.
+        faulthandler.dump_traceback_later(max(self.left, 1e-3), file=self.stack, exit=True)
+
+    def __exit__(self, *error: object) -> None:
+        faulthandler.cancel_dump_traceback_later()
+        self.left -= time.monotonic() - self._start
 
 
 def check_files(paths: Sequence[Path], task: Task, jobs: int) -> list[Result]:
@@ -60,7 +77,7 @@ def check_files(paths: Sequence[Path], task: Task, jobs: int) -> list[Result]:
                         target=_child, args=(path, task, Path(scratch, str(i)))
                     )
                     process.start()
-                    running[i] = process, time.monotonic() + task.seconds + START_SECONDS
+                    running[i] = process, time.monotonic() + task.seconds + SPARE_SECONDS
                 wait([process.sentinel for process, _ in running.values()], timeout=0.2)
                 for i, (process, deadline) in list(running.items()):
                     overdue = time.monotonic() > deadline
@@ -98,13 +115,11 @@ def _collect(path: Path, task: Task, folder: Path, code: int, overdue: bool) -> 
 
 def _child(path: Path, task: Task, folder: Path) -> None:
     with open(folder / "stack.txt", "w", encoding="utf-8") as stack:
-        # This watchdog needs no help from Python, so it also stops a loop inside compiled code.
         faulthandler.enable(stack)
-        faulthandler.dump_traceback_later(task.seconds, file=stack, exit=True)
         full_path = path.absolute()
         with _set_apart(full_path, folder):
             try:
-                result = check_file(full_path, task)
+                result = check_file(full_path, task, TimeLimit(task.seconds, stack))
             except BaseException as error:  # whatever the file does, it gets a result
                 result = Result(str(path), "crash", message=describe_crash(error))
         result.file = str(path)
@@ -130,17 +145,17 @@ def _set_apart(path: Path, folder: Path) -> Iterator[None]:
         yield
 
 
-def check_file(path: Path, task: Task) -> Result:
-    """Load the function and check it, in this process."""
+def check_file(path: Path, task: Task, limit: Callable[[Any], Any] = lambda f: f) -> Result:
+    """Load the function and check it, in this process. `limit` wraps what runs the file's code."""
     try:
-        function, failures = load_function(path, task.function)
+        function, failures = limit(load_function)(path, task.function)
     except Unusable as error:
         return Result(str(path), "unusable", message=str(error))
     except SyntaxError as error:
         return Result(str(path), "syntax-error", message=describe_crash(error))
     if function is None:
         return Result(str(path), "crash", message="\n".join(failures))
-    report = task.net.check(function)
+    report = task.net.check(limit(function))
     if report.crash and failures:
         report.notes.append(
             "\n".join(["Top-level code that it needs failed before:", *failures[:5]])
