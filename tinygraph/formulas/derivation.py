@@ -104,11 +104,15 @@ class Derivation:
 
     # The text
 
+    @property
+    def shown(self) -> list[Step]:
+        """The steps whose lines are printed: dJ = 1 goes without saying."""
+        return self.lines[1:] or self.lines
+
     @functools.cached_property
     def statements(self) -> list[Line]:
         """The assignments that are printed: the gradients, and names for their shared parts."""
-        shown = self.lines[1:] or self.lines  # dJ = 1 goes without saying
-        lines = [(step.gradient_symbol, step.gradient) for step in shown if step.gradient]
+        lines = [(step.gradient_symbol, step.gradient) for step in self.shown if step.gradient]
         return with_temporaries(lines, lambda: self.graph.names.numbered("t"))
 
     @functools.cached_property
@@ -201,7 +205,7 @@ class Derivation:
         return {step.key: step for step in self.lines}
 
     def __iter__(self) -> Iterator[str]:
-        return iter([step.key for step in self.lines[1:] or self.lines])
+        return iter([step.key for step in self.shown])
 
     def text(self, node: Node, limit: int = 200, typed: bool = False) -> str:
         """Any expression on one line, cut to about `limit` characters; `typed` keeps odd names."""
@@ -236,10 +240,13 @@ class Derivation:
         values = dict(self.graph.names.values)
         if self.m:
             values[self.m_name] = self.m
-        with np.errstate(over="ignore"):
-            for step in self.lines:
-                values[step.gradient_symbol.name] = step.grad * self.m if step.scaled else step.grad
-        return values
+        return values | {step.gradient_symbol.name: self.gradient(step) for step in self.lines}
+
+    @np.errstate(all="ignore")
+    def gradient(self, step: Step) -> Any:
+        """The numbers that a line stands for: m times `.grad` where the course scales it."""
+        grad = np.zeros(np.shape(step.value)) if step.grad is None else step.grad
+        return grad * (self.m or 1) if step.scaled else grad
 
     def local_rules(self, step: Step) -> list[Rule]:
         """What this step alone sends to each of its inputs, in terms of its own gradient."""

@@ -26,8 +26,7 @@ MOST_EMBEDDED = 100_000  # entries of an unnamed array; a larger one becomes an 
 
 
 def module(d: Derivation) -> str:
-    shown = d.lines[1:] or d.lines
-    backward = [(step.gradient_symbol, step.gradient) for step in shown if step.gradient]
+    backward = [(step.gradient_symbol, step.gradient) for step in d.shown if step.gradient]
     conditions = [(Symbol("assert", node), node) for node in _conditions(d)]
     forward = _needed(d, [node for _, node in conditions + backward])
     lines = _in_numpy([*forward, *conditions, *backward])
@@ -79,7 +78,7 @@ def module(d: Derivation) -> str:
         *shapes,
         *body,
         "return {",
-        *[f"    {_quoted(step.key)}: {step.gradient_symbol.name}," for step in shown],
+        *[f"    {_quoted(step.key)}: {step.gradient_symbol.name}," for step in d.shown],
         "}",
     ]
     function = f"def gradients(*, {', '.join(symbol.name for symbol in arguments)}):\n"

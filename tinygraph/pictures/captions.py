@@ -8,7 +8,6 @@ import re
 
 import numpy as np
 
-from ..core.data import Array
 from ..formulas.derivation import Derivation
 from ..formulas.expressions import Symbol, built_in, call
 from ..formulas.names import printable
@@ -28,6 +27,7 @@ DRIFT, PARAMETER_DRIFT = 1e3, 1e8
 class Captions:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.steps = derivation, derivation.steps
+        self.gradient = derivation.gradient
         self.users: dict[Step, list[Step]] = {step: [] for step in self.steps}
         self._typed: dict[str, str] = {}  # formulas hold identifiers; pictures show names as typed
         for step in self.steps:
@@ -84,12 +84,6 @@ class Captions:
             return step.gradient
         return functools.reduce(functools.partial(call, "add"), [rule.formula for rule in parts])
 
-    @np.errstate(all="ignore")
-    def gradient(self, step: Step) -> Array:
-        """The numbers that the formula stands for: m times `.grad` where the course scales it."""
-        grad = np.zeros(np.shape(step.value)) if step.grad is None else step.grad
-        return grad * (self.derivation.m or 1) if step.scaled else grad
-
     def _diagnose(self) -> None:
         """Compare each gradient with the first of its kind, array or scalar, on the way back."""
         lines = [step for step in self.derivation.lines if np.size(step.value)]
@@ -129,8 +123,10 @@ def _terms(node: Node) -> list[Node]:
 
 
 def _as_meant(root: Node, m: Symbol | None, count: int | None) -> Node:
-    """A forward formula without the traces of Python: `-1 / m` arrives as -0.0025, the built-in
-    `sum` starts from 0, and `np.squeeze(cost)` is a reshape."""
+    """A forward formula without the traces of Python.
+
+    `-1 / m` arrives as -0.0025, the built-in `sum` starts from 0, and `np.squeeze` is a reshape.
+    """
     new: dict[Node, Node] = {}
     for node in in_order([root]):
         name, args = built_in(node.op), [new[arg] for arg in node.args]
