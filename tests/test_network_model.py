@@ -163,6 +163,12 @@ def test_the_plotted_regions_are_the_predicted_classes(classes):
     assert k == classes - 1
 
 
+def test_an_undecided_network_is_shaded_as_the_class_that_it_predicts():
+    net = tg.Network([2, 1], init="zeros")
+    region, _, _ = net.plot_boundary(X, Y, Figure().subplots()).collections
+    assert region.get_paths()[0].contains_points(X.T).all() and not net.predict(X).any()
+
+
 def test_a_boundary_needs_two_inputs():
     with pytest.raises(ValueError, match="needs two inputs"):
         tg.Network([1, 1]).plot_boundary(X[:1], Y)

@@ -44,7 +44,7 @@ def plot_boundary(net: Network, X: np.ndarray, Y: np.ndarray, ax: Any) -> Any:
     labels = np.argmax(Y, axis=0)
     for k in range(len(A)):
         lead = A[k] - np.delete(A, k, axis=0).max(axis=0)  # positive where class k is predicted
-        if lead.max() > 0:
+        if (A.argmax(axis=0) == k).any():  # as in `predict`, a tie goes to the first class
             ax.contourf(x1, x2, lead, levels=[0, 2], colors=f"C{k}", alpha=0.2, zorder=0)
         marker = MARKERS[(k + k // 10) % len(MARKERS)]
         ax.scatter(*X[:, labels == k], s=14, color=f"C{k}", marker=marker, label=f"class {k}")
