@@ -67,6 +67,7 @@ def moves(rng, x, y, weight):
             lambda: x[picks(r, n)],
             lambda: x * x[np.arange(r), picks(c, r)][:, None],
             lambda: x + x[0],
+            lambda: x * np.take_along_axis(x, picks(r, c)[None], axis=0),
         ]
     return steps[rng.integers(len(steps))]()
 

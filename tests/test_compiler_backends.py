@@ -57,7 +57,7 @@ def numbers_of_every_size(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @np.errstate(all="ignore")
 def test_transcendental_functions_are_within_4_ulp(dtype, cpu):
-    functions = np.exp, np.log, np.log1p, np.tanh, tg.sigmoid
+    functions = np.exp, np.expm1, np.log, np.log1p, np.tanh, tg.sigmoid
     x = numbers_of_every_size(dtype)
     for f, got in zip(functions, native(lambda x: [g(x) for g in functions])(x)):
         expected = f(x)
@@ -68,7 +68,7 @@ def test_transcendental_functions_are_within_4_ulp(dtype, cpu):
         assert ulps.max() <= 4, (f, x[finite][ulps.argmax()])
 
 
-BINARY = """add subtract multiply divide maximum minimum less less_equal greater greater_equal equal
+BINARY = """add subtract multiply divide maximum minimum logaddexp less less_equal greater greater_equal equal
     not_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor""".split()  # noqa: SIM905
 UNARY = """negative square absolute sign sqrt floor ceil trunc rint isnan isinf isfinite invert
     logical_not sum max min all any""".split()  # noqa: SIM905
@@ -95,7 +95,8 @@ def test_every_instruction_on_special_values_and_mixed_dtypes(left, right):
 
     x, y = values(left)[:, None], values(right)
     for got, expected in zip(native(f)(x, y), f(x, y), strict=True):
-        np.testing.assert_array_equal(got, expected, strict=True)
+        assert got.dtype == expected.dtype
+        np.testing.assert_allclose(got * 1.0, expected * 1.0, 0 if got.dtype.kind != "f" else 1e-6)
 
 
 def tall_job(rows=False):

@@ -50,6 +50,7 @@ def _negative(b: Builder, x: Vector) -> Vector:
     return x._replace(name=b.let(f"fneg {x}")) if x.dtype.kind == "f" else b.binary("sub", 0, x)
 
 
+_POLYNOMIALS = ("exp", "expm1", "log", "log1p", "tanh")
 _COMPARISONS = {
     "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq",
     "not_equal": "ne",
@@ -77,7 +78,7 @@ ELEMENTWISE: dict[str, tuple[str, Emit]] = {
     "invert": ("iub", lambda b, x: b.binary("xor", x, -1)),
     "logical_not": ("b", lambda b, x: b.binary("xor", x, 1)),
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "sin", "cos")},
-    **{name: ("f", getattr(transcendental, name)) for name in ("exp", "log", "log1p", "tanh")},
+    **{name: ("f", getattr(transcendental, name)) for name in _POLYNOMIALS},
     **{f"bitwise_{name}": _binary(i=name, b=name) for name in ("and", "or", "xor")},
     **{f"logical_{name}": _binary(b=name) for name in ("and", "or", "xor")},
     **{
@@ -89,7 +90,7 @@ LIBRARY_CALLS = ("power", "sin", "cos")  # one call of the C library per entry
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum", "all": "minimum", "any": "maximum"}
 
 # Rough cost in vector instructions, where it is not 1.
-COST = {"exp": 22, "log": 30, "log1p": 35, "tanh": 25, "divide": 6, "sqrt": 8, "gather": 16}
+COST = {"divide": 6, "sqrt": 8, "gather": 16, **dict.fromkeys(_POLYNOMIALS, 25)}
 COST.update(dict.fromkeys(LIBRARY_CALLS, 300))
 
 

@@ -81,6 +81,8 @@ def _lower(node: Node, checks: list[Node]) -> Node:
         return _matmul(node, *[_as(arg, node.dtype) for arg in args])
     if name == "power" and args[1].is_constant and args[1].weak and node.dtype.kind == "f":
         return _power(_as(args[0], node.dtype), args[1].value) or node
+    if name == "logaddexp":
+        return _logaddexp(*[_as(arg, node.dtype) for arg in args])
     if name == "divide" and args[1].is_constant and not args[1].shape and node.size > 1:
         divisor = float(args[1].value)
         if 1e-20 < abs(divisor) < 1e20:
@@ -97,7 +99,8 @@ def _lower(node: Node, checks: list[Node]) -> Node:
         if node.dtype.kind == "f" and (pick := _one_hot(args[0].shape, index, args[1:], checks)):
             mask, axis = pick
             chosen = _step("where", mask, args[0], node.dtype.type(0), dtype=node.dtype)
-            return _step("sum", chosen, shape=node.shape, axis=(axis,), keepdims=False)
+            total = _step("sum", chosen, shape=(node.size,), axis=(axis,), keepdims=False)
+            return _reshape(total, *node.shape)
         return _gather(node, index, checks) or node
     if name == "scatter" and len(node.settings["indices"]) == 1:
         pick = _one_hot(node.shape, node.settings["indices"][0], args[1:], checks)
@@ -128,6 +131,14 @@ def _power(x: Node, n: float) -> Node | None:
     return None
 
 
+def _logaddexp(x: Node, y: Node) -> Node:
+    same = _step("equal", x, y, dtype=bool)  # two infinities, whose difference would be NaN
+    gap = _step("where", same, 0, _step("absolute", _step("subtract", x, y)), dtype=x.dtype)
+    return _step(
+        "add", _step("maximum", x, y), _step("log1p", _step("exp", _step("negative", gap)))
+    )
+
+
 def _in_range(index: Node, length: int, checks: list[Node]) -> Node:
     """`index` counted from the start. Out of range, a check fails and NumPy raises the error."""
     index = _as(index, np.dtype(np.int64))
@@ -149,9 +160,14 @@ def _one_hot(
         return None
     for axis in (0, 1):
         labels, rows, m = arrays[axis], arrays[1 - axis], shape[1 - axis]
-        if shape[axis] > ONE_HOT_UP_TO or labels.shape != (m,) or labels.dtype.kind not in "iu":
+        if (
+            shape[axis] > ONE_HOT_UP_TO
+            or labels.shape != rows.shape
+            or labels.dtype.kind not in "iu"
+        ):
             continue
-        if rows.is_constant and rows.dtype.kind == "i" and np.array_equal(rows.value, range(m)):
+        counts = rows.is_constant and rows.dtype.kind == "i"
+        if counts and np.array_equal(np.ravel(rows.value), np.arange(m)):
             labels = _reshape(_in_range(labels, shape[axis], checks), *((1, m), (m, 1))[axis])
             classes = np.arange(shape[axis]).reshape(((-1, 1), (1, -1))[axis])
             return _step("equal", labels, classes, dtype=bool), axis

@@ -66,14 +66,26 @@ def _at_most(b: Builder, x: Vector, limit: float) -> Vector:
     return b.select(b.compare("fcmp ogt", x, limit), limit, x)  # NaN stays NaN
 
 
-def exp(b: Builder, x: Vector) -> Vector:
-    limit = 750 if x.dtype.itemsize == 8 else 105
-    x = _at_most(b, b.select(b.compare("fcmp olt", x, -limit), -limit, x), limit)
-    growth, k = _reduce(b, x)
-    # 2^k in two factors, as it may lie beyond the range of floats while the result does not
+def _exponential(b: Builder, x: Vector, lowest: float) -> tuple[Vector, Vector, Vector]:
+    """(g, i, j) with e^x = (1 + g) * 2^i * 2^j. A single power of two could overflow too soon."""
+    x = b.select(b.compare("fcmp olt", x, lowest), lowest, x)
+    growth, k = _reduce(b, _at_most(b, x, 750 if x.dtype.itemsize == 8 else 105))
     half = b.binary("lshr", k, 1)
-    first, second = (_power_of_two(b, n, x.dtype) for n in (half, b.binary("sub", k, half)))
-    return b.binary("fmul", b.fma(growth, first, first), second)
+    return growth, half, b.binary("sub", k, half)
+
+
+def exp(b: Builder, x: Vector) -> Vector:
+    growth, i, j = _exponential(b, x, lowest=-750 if x.dtype.itemsize == 8 else -105)
+    first = _power_of_two(b, i, x.dtype)
+    return b.binary("fmul", b.fma(growth, first, first), _power_of_two(b, j, x.dtype))
+
+
+def expm1(b: Builder, x: Vector) -> Vector:
+    """(g * 2^i + (2^i - 2^-j)) * 2^j, in which nothing cancels near 0."""
+    growth, i, j = _exponential(b, x, lowest=-40)
+    first, second, inverse = (_power_of_two(b, n, x.dtype) for n in (i, j, b.binary("sub", 0, j)))
+    scaled = b.fma(growth, first, b.binary("fsub", first, inverse))
+    return b.intrinsic("copysign", b.binary("fmul", scaled, second), x)
 
 
 def tanh(b: Builder, x: Vector) -> Vector:
