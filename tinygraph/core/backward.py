@@ -49,7 +49,9 @@ def walk(
         out, inputs = (node, node.operands_as_used()) if record else (node._value, node.inputs)
         send = careful.sender(node) if careful else node.op.gradient
         stable = node.stable
-        for i, operand in enumerate((stable.tensor,) if stable else node.operands):
+        i = -1  # quicker than `enumerate`
+        for operand in (stable.tensor,) if stable else node.operands:
+            i += 1
             if operand in grads:
                 part = g if stable else send(i, g, out, inputs, node.settings)
                 if part is not None:

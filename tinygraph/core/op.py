@@ -51,6 +51,7 @@ class Op:
         self.elementwise, self.selects, self.differentiable = elementwise, selects, differentiable
         self.__name__, self.__doc__ = name, forward.__doc__
         self.rules: tuple[Rule | None, ...] = ()
+        self.plain = False  # two rules, which need none of the checks in `apply_rule`
         self.variadic_rule: Rule | None = None
         self.respell: Callable[..., Stable | None] | None = None  # set by ops/stable.py
         self.forget: Callable[[Tensor], Any] = _become_leaf  # the history, under `no_grad`
@@ -59,7 +60,7 @@ class Op:
 
     def defvjp(self, *rules: Rule | None) -> None:
         """Give one rule per operand, or None for an operand to which nothing flows."""
-        self.rules = rules
+        self.rules, self.plain = rules, len(rules) == 2 and type(self) is Op
 
     def defvjp_variadic(self, rule: Rule) -> None:
         """For any number of operands: `rule(i, g, out, operands, **settings)` serves the i-th."""
@@ -149,7 +150,11 @@ class Op:
 
     def gradient(self, i: int, g: Array, out: Array, inputs: Any, settings: Any) -> Array:
         """What flows to operand `i`, in that operand's shape and dtype; None if nothing does."""
-        part = self.apply_rule(i, g, out, inputs, settings)
+        if self.plain and len(inputs) == 2 and not settings and (rule := self.rules[i]):
+            a, b = inputs  # the commonest case, spelled out because `*inputs` is slow
+            part = rule(g, out, a, b)
+        else:
+            part = self.apply_rule(i, g, out, inputs, settings)
         x = inputs[i]
         if part is None or type(part) is type(x) is float64:
             return part

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.data import Array
 from ..core.dispatch import FUNCTIONS, implements
+from ..core.mode import mode
 from ..core.op import Op, Rule
 from ..core.primitive import primitive
 from .activations import as_float, sigmoid, softplus
@@ -18,8 +19,9 @@ from .losses import weighted_log
 
 def _lead(x: Array, y: Array, out: Array) -> Array:
     """x - y, which is 0 where both are the same infinity."""
+    value: Array = getattr(out, "_value", out)
     finite = any(type(n) in (int, float) and math.isfinite(n) for n in (x, y))
-    if not (finite or (isinstance(out, np.ndarray) and np.isfinite(out).all())):
+    if not (finite or (not mode.tracer and np.isfinite(value).all())):
         same = (x == y) & np.isinf(out)
         x, y = np.where(same, 0, x), np.where(same, 0, y)
     return x - y
