@@ -1,5 +1,7 @@
 """What takes a fresh process to measure: starting up, compiling, memory, and graphs of scalars."""
 
+import compileall
+import importlib.util
 import os
 import subprocess
 import sys
@@ -68,7 +70,7 @@ import tinygraph as tg, contenders, workloads, numpy as np
 net = workloads.Net({layers}, {m})
 params = workloads.Net({layers}, 1).data()[0]
 X, Y = np.random.default_rng(0).normal(size=({layers}[0], {m})), np.zeros((1, {m}))
-tg.jit(lambda x: 2 * x + 1)(np.ones(3))  # loads LLVM
+tg.jit(lambda x: 2 * x + 1, "native")(np.ones(3))  # loads LLVM
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 fast, before = tg.jit(tg.value_and_grad(contenders.tinygraph_loss(net))), peak()
 first, *later = timeit.repeat(lambda: fast(params, X, Y), number=1, repeat=20)
@@ -108,6 +110,8 @@ def python(code):
 
 
 def report():
+    # pip does this for an installed package, and has done it for the peers.
+    compileall.compile_dir(Path(importlib.util.find_spec("tinygraph").origin).parent, quiet=1)
     print("\n### Whole runs\n\n| What | Result |\n|---|---|")
     times = {name: python(COURSE + code)[0] for name, code in TRAINING.items()}
     listed = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in times.items())

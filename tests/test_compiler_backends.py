@@ -68,8 +68,9 @@ def test_transcendental_functions_are_within_4_ulp(dtype, cpu):
         assert ulps.max() <= 4, (f, x[finite][ulps.argmax()])
 
 
-BINARY = """add subtract multiply divide maximum minimum logaddexp less less_equal greater greater_equal equal
-    not_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor""".split()  # noqa: SIM905
+BINARY = """add subtract multiply divide maximum minimum logaddexp less less_equal greater
+    greater_equal equal not_equal logical_and logical_or logical_xor bitwise_and bitwise_or
+    bitwise_xor""".split()  # noqa: SIM905
 UNARY = """negative square absolute sign sqrt floor ceil trunc rint isnan isinf isfinite invert
     logical_not sum max min all any""".split()  # noqa: SIM905
 

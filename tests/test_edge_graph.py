@@ -195,3 +195,21 @@ def test_a_shallow_copy_has_a_gradient_of_its_own():
     (2 * x).backward()
     copy.copy(x).grad[0] = 7
     assert x.grad[0] == 2
+
+
+def test_label_looks_into_dicts():
+    parameters = {"W1": tg.parameter(2.0), "W2": tg.parameter(3.0), "_hidden": tg.parameter(1.0)}
+    first, cache, Z = parameters["W1"], {}, parameters["_hidden"]
+    for l in (1, 2):
+        Z = cache[f"Z{l}"] = parameters[f"W{l}"] * Z
+    tg.label(locals())
+    names = [t.name for t in (*parameters.values(), *cache.values())]
+    assert names == ["first", "W2", None, "Z1", "Z2"]
+
+
+def test_log_loss_at_infinite_logits_with_the_right_labels():
+    z = tg.parameter([np.inf, -np.inf, 0.0])
+    J = tg.log_loss(tg.sigmoid(z), np.array([1.0, 0.0, 1.0]))
+    J.backward()
+    assert J.item() == pytest.approx(np.log(2) / 3)
+    assert z.grad.tolist() == [0, 0, -0.5 / 3]

@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from .core.graph import label
+from .core.labels import label
 from .core.messages import NumericalWarning
 from .core.mode import no_grad
 from .core.primitive import primitive

@@ -97,7 +97,7 @@ def _step_for(key: Any, steps: Sequence[Step]) -> Step:
         if found:
             return found[0]
     known = [f"d{step.name}" for step in steps if step.named]
-    remedy = "Call tg.label(locals()), or for tensors in dicts tg.label(parameters | cache)"
+    remedy = "Call tg.label(locals())"
     if not known:
         raise ValueError(f"{key} names nothing: the graph has no names. {remedy}")
     close = difflib.get_close_matches(key, known, n=8, cutoff=0)

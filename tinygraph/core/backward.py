@@ -115,21 +115,18 @@ def set_grads(root: Tensor, seed: Array, accumulate: bool) -> None:
         warn_if_growing(order)
 
     # `.grad` is a tuple of terms until it is read; then they are added into an array of its own.
-    terms: Gradients = {}
-    for node, term in skipped_terms(grads, record=bool(tracer)):
-        if node.requires_grad:
-            terms[node] = (*terms.get(node, ()), term)
-    for node in terms:
+    extra = [pair for pair in skipped_terms(grads, bool(tracer)) if pair[0].requires_grad]
+    for node, _ in extra:
         grads.setdefault(node)
-    for node, g in grads.items():
-        if accumulate and node.grad is not None:
-            terms[node] = (*terms.get(node, ()), node.grad.copy())
-        if tracer:
+    if accumulate:
+        extra += [(node, node.grad.copy()) for node in grads if node.grad is not None]
+    if tracer:
+        for node in grads:
             tracer.write_grad(node)
-        if node in terms:
-            node._grad = terms[node] if g is None else (g, *terms[node])
-        else:
-            node._grad = (np.zeros(node.shape, node.dtype) if g is None else g,)
+    for node, g in grads.items():
+        node._grad = (np.zeros(node.shape, node.dtype) if g is None else g,)
+    for node, term in extra:
+        node._grad += (term,)
 
 
 def skipped_terms(

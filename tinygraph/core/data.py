@@ -27,6 +27,8 @@ def as_array(data: Any) -> np.ndarray:
             raise TypeError("masked arrays are not supported: use .filled(...) and np.where")
         if isinstance(data, np.matrix):
             raise TypeError("np.matrix gives * another meaning: convert it with np.asarray")
+        if isinstance(data, dict):
+            raise TypeError("a dict is no array: write {k: tg.parameter(v) for k, v in d.items()}")
         if hasattr(data, "toarray"):
             raise TypeError("sparse matrices are not supported: convert it with .toarray()")
         if hasattr(data, "infer_objects") and np.asarray(data).dtype == object:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from .messages import warn
 
@@ -63,29 +61,6 @@ def between(root: Tensor, targets: Iterable[Tensor]) -> list[Tensor]:
             reached[node] = None
             order.append(node)
     return order[::-1]
-
-
-def label(mapping: Mapping[str, Any]) -> None:
-    """Name tensors after their keys: `tg.label(locals())`.
-
-    Existing names stay, keys that start with `_` are skipped, and the first of two aliases wins.
-    A plain array is named wherever it entered the graph of a tensor in `mapping`.
-    """
-    names: dict[int, str] = {}
-    arrays: dict[int, dict[str, Any]] = {}  # by size
-    for key, value in list(mapping.items()):
-        if isinstance(key, str) and not key.startswith("_"):
-            names.setdefault(id(value), key)
-            if type(value) is np.ndarray:
-                arrays.setdefault(value.size, {})[key] = value
-    tensors: list[Any] = [value for value in mapping.values() if isinstance(value, ArrayLike)]
-    for node in history(tensors):
-        if node.name is None:
-            source = node.source()
-            node.name = names.get(id(node if source is None else source))
-        if node.name is None and node.op is None and not node.requires_grad and node.size in arrays:
-            # NumPy computed `1 - Y` or `Y.T` before it entered: `explain` looks for Y among these.
-            node.settings = {"relatives": arrays[node.size]}
 
 
 def warn_if_growing(order: list[Tensor]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import sys
@@ -18,6 +19,11 @@ LIBRARY = (
 )
 
 
+@functools.lru_cache(maxsize=256)
+def in_library(filename: str) -> bool:
+    return filename.startswith(LIBRARY)
+
+
 class NumericalWarning(RuntimeWarning):
     """A gradient holds a NaN or an infinity."""
 
@@ -25,7 +31,7 @@ class NumericalWarning(RuntimeWarning):
 def user_frame() -> FrameType:
     """The innermost frame outside tinygraph."""
     frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(LIBRARY) and frame.f_back:
+    while in_library(frame.f_code.co_filename) and frame.f_back:
         frame = frame.f_back
     return frame
 

@@ -17,7 +17,7 @@ import numpy as np
 from numpy import float64, ndarray  # on the hot path, where `np.` costs a lookup
 
 from .data import Array, as_array, freeze
-from .messages import LIBRARY, describe
+from .messages import describe, in_library
 from .mode import mode
 from .partial import Partial
 from .tensor import Number, Stable, Tensor, constant, next_serial
@@ -25,7 +25,7 @@ from .tensor import Number, Stable, Tensor, constant, next_serial
 Rule = Callable[..., Array]
 
 OPS: dict[str, Op] = {}  # the built-in ops, by name
-NUMBERS = (float, int, bool)
+NUMBERS = frozenset({float, int, bool})
 
 
 class Op:
@@ -111,7 +111,7 @@ class Op:
 
         # The user's line, in case this op has to be blamed for a NaN.
         frame = sys._getframe(2)
-        while frame.f_code.co_filename.startswith(LIBRARY) and frame.f_back:
+        while in_library(frame.f_code.co_filename) and frame.f_back:
             frame = frame.f_back
 
         out = _new(kind)
@@ -194,7 +194,7 @@ class Op:
 
 
 _new = object.__new__
-_READY = (Tensor, Number, *NUMBERS)
+_READY = {Tensor, Number, *NUMBERS}
 
 
 def _become_leaf(out: Tensor) -> None:

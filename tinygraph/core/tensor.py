@@ -202,24 +202,28 @@ class Tensor(ArrayLike):
 
     # Leaving the graph
 
-    def _leave(self, how: str) -> np.ndarray:
+    def _leave(self, how: str, instead: str) -> np.ndarray:
         if self.requires_grad and mode.grad:
             raise TypeError(
                 f"{how} would cut {describe(self)} off from its gradient. For the numbers alone "
-                "use .value or .item(). To keep the gradient, write `X @ W` for X.dot(W), "
-                "np.dot(frame, W) for a pandas `frame @ W`, np.exp(t) for math.exp(t), "
+                f"use .value or .item(). To keep the gradient, {instead}, `X @ W` for X.dot(W), "
                 "tg.array([a, b]) for a list of tensors, and t.at[i].set(v) for an assignment "
                 "into an array"
             )
         if mode.tracer:
-            mode.tracer.refuse(how, "keep it a tensor, and convert the result outside")
+            remedy = (
+                "keep it a tensor (see tg.array and t.at[i].set), and convert the result outside"
+            )
+            mode.tracer.refuse(how, remedy)
         return self._array()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._leave("converting to an array"), dtype=dtype, copy=copy)
+        instead = "write np.dot(frame, W) for a pandas `frame @ W`"
+        return np.array(self._leave("converting to an array", instead), dtype=dtype, copy=copy)
 
     def __float__(self) -> float:
-        return float(self._leave("converting to a float").item())
+        instead = 'leave float() out, and write f"{t:f}" for "%f" % t, np.exp(t) for math.exp(t)'
+        return float(self._leave("converting to a float", instead).item())
 
     def item(self) -> Any:
         """The one entry, as a Python number."""

@@ -66,7 +66,9 @@ def log_loss_of_logits(z: Array, y: Array, a: Array) -> Array:
     """The log-loss of a = sigmoid(z). The rule for z counts the path through a."""
     y = _within_0_and_1(y, "labels", "log_loss", a)
     # softplus(z) - y * z, arranged so that nothing large cancels
-    return np.add.reduce(((z > 0) - y) * z + np.log1p(np.exp(-np.abs(z))), None) / a.size
+    wrong = (z > 0) - y
+    linear = wrong * np.where(wrong, z, 0)  # a right label costs nothing, even at infinite z
+    return np.add.reduce(linear + np.log1p(np.exp(-np.abs(z))), None) / a.size
 
 
 log_loss_of_logits.defvjp(
@@ -133,7 +135,7 @@ def _paired(loss: str, A: Any, Y: Any, loosely: bool = True) -> tuple[Array, Arr
                 hint = f"; reshape the labels to {A.shape}"
                 hint = "; transpose the labels" if A.shape == labels.shape[::-1] else hint
             else:
-                hint = "" if loosely else "; the labels must be one-hot"
+                hint = "" if loosely else "; the labels must be one-hot, as from np.eye(classes)[y]"
             raise ValueError(
                 f"{loss}: {describe(A, 'predictions')} and {describe(Y, 'labels')} do not "
                 f"match{hint}"
