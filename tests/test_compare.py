@@ -265,7 +265,7 @@ def test_arguments_in_another_order_are_passed_by_name():
     assert tg.Network([3, 1]).check(lambda p, c, x, y: backward(y, x, c))
 
 
-def test_an_unnamed_parameter_gets_advice_on_dicts():
+def test_an_unnamed_parameter_gets_advice_on_naming():
     J = np.sum(tg.parameter([1.0]) * 2).named("J")
-    with pytest.raises(ValueError, match=r"Some parameters have no name.*in dicts"):
+    with pytest.raises(ValueError, match=r"Some parameters have no name.*tg.label"):
         tg.compare(J, {"dW1": [2.0]})
