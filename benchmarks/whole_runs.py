@@ -1,4 +1,4 @@
-"""What takes a fresh process to measure: starting up, compiling, memory, and graphs of scalars."""
+"""What takes a fresh process to measure: starting up, compiling, memory, scalars, and the tools."""
 
 import compileall
 import importlib.util
@@ -77,6 +77,24 @@ first, *later = timeit.repeat(lambda: fast(params, X, Y), number=1, repeat=20)
 print(first - min(later), min(later), peak() - before)
 """
 
+TOOLS = """
+import pathlib, shutil, subprocess, sys, tempfile, timeit
+import tinygraph as tg
+X, Y = tg.datasets.flower()
+net = tg.Network([2, 4, 1])
+J, right = net.loss(X, Y), net.manual_gradients(X, Y)
+unknown = {key: right[key] + (key == "dW1") * 0.01 for key in ("dW2", "db2", "dW1", "db1")}
+with tempfile.TemporaryDirectory() as folder:
+    svg = pathlib.Path(folder, "graph.svg")
+    for job in (tg.explain, lambda J: tg.draw(J).save(svg), lambda J: tg.compare(J, unknown)):
+        print(timeit.timeit(lambda: job(J), number=1))
+    samples = sorted(pathlib.Path("../examples/submissions").glob("*.*"))
+    for i in range(100):
+        shutil.copy(sample := samples[i % len(samples)], f"{folder}/{i}{sample.suffix}")
+    check = [sys.executable, "-m", "tinygraph", "check", folder]
+    print(timeit.timeit(lambda: subprocess.run(check, capture_output=True), number=1))
+"""
+
 
 def limited_to(threads):
     """Arguments for `subprocess.run`. JAX takes no limit but the cores that it may run on."""
@@ -97,10 +115,10 @@ def figure(x):
     return "" if x == np.inf else f"{x:,.0f}" if x >= 100 else f"{x:.3g}"
 
 
-def python(code):
+def python(code, runs_each=3):
     """The best, over several runs, of the wall time and of each number printed."""
     runs = []
-    for threads in (1, 2) * 3:
+    for threads in (1, 2) * runs_each:
         start, folder = time.perf_counter(), Path(__file__).parent
         printed = subprocess.check_output(
             [sys.executable, "-c", code], cwd=folder, **limited_to(threads)
@@ -120,6 +138,12 @@ def report():
     listed = ", ".join(f"{name} {seconds:.3f} s" for name, seconds in times.items())
     print(f"| 100,000 scalar ops, forward and backward | {listed} |")
     print(f"| `import tinygraph`, after NumPy | {python(IMPORT)[1] * 1e3:.0f} ms |")
+    _, explain, draw, compare, check = python(TOOLS, runs_each=1)
+    print(
+        f"| The first `explain`, `draw` to SVG, and `compare` with an unknown mistake, on 2-4-1 | "
+        f"{explain * 1e3:.0f}, {draw * 1e3:.0f} and {compare * 1e3:.0f} ms |"
+    )
+    print(f"| `tinygraph check` on 100 files, 80 of them wrong | {check:.1f} s |")
     deep = (20, *[16] * 9, 1)
     for layers, m in [((2, 4, 1), 400), ((20, 16, 1), 10**5), ((20, 16, 1), 10**6), (deep, 10**6)]:
         _, compiling, call, memory = python(COMPILING.format(layers=layers, m=m))

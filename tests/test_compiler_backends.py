@@ -120,6 +120,11 @@ def test_results_do_not_depend_on_threads_or_timing(rows, monkeypatch):
         np.testing.assert_allclose(got, expected, rtol=1e-12)
 
 
+def test_a_long_float32_sum_is_as_exact_as_numpys():
+    x = np.full(5_000_000, 0.1, np.float32)
+    assert native(np.sum)(x) == pytest.approx(5_000_000 * float(x[0]), rel=3e-7)
+
+
 def test_threads_keep_to_the_limit(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert threads.allowed() == 1

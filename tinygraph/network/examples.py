@@ -67,10 +67,15 @@ def _numbers(data: Any, name: str) -> Array:
         raise type(error)(f"{name} must be a table of numbers: {error}{hint}") from None
 
 
-@np.errstate(over="ignore")
+@np.errstate(over="ignore", invalid="ignore")
 def _finite(data: Array, name: str, dtype: np.dtype) -> Array:
     cast = data if data.dtype == dtype else data.astype(dtype)
-    if isinstance(cast, Tensor) or np.isfinite(cast).all():
+    # A finite sum proves it without an array of flags as long as the data.
+    if (
+        isinstance(cast, Tensor)
+        or np.isfinite(np.add.reduce(cast, None))
+        or np.isfinite(cast).all()
+    ):
         return cast
     row, column = np.unravel_index(np.argmin(np.isfinite(cast)), cast.shape)
     value = data[row, column]

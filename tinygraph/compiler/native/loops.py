@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ...program.ir import Node
 from ...program.simplify import kind
 from . import instructions
@@ -20,7 +22,12 @@ class Sink:
 
     node: Node
     view: View
-    reduction: str | None = None
+    reduction: str = ""
+
+    @property
+    def lane_dtype(self) -> np.dtype:
+        """Of the running totals in the lanes. The total in memory may be wider."""
+        return self.node.dtype if self.node.dtype.kind == "f" else self.view.dtype
 
 
 @dataclass
@@ -101,13 +108,13 @@ class Loop:
 
             updated, remaining = [], iter(running)
             for sink, pointer, stride in sinks:
-                x, view = b.convert(value(sink.node), sink.view.dtype), sink.view
+                x, view = value(sink.node), sink.view
                 if sink.reduction and not stride:
                     total = next(remaining)
-                    new = instructions.combine(b, sink.reduction, total, x)
+                    new = instructions.combine(b, sink.reduction, total, b.convert(x, total.dtype))
                     updated.append(b.select(mask, new, total) if mask else new)
                     continue
-                pointer = b.at(pointer, view.dtype, (i, stride))
+                x, pointer = b.convert(x, view.dtype), b.at(pointer, view.dtype, (i, stride))
                 if sink.reduction:
                     old = b.load(pointer, view.dtype, lanes, stride, mask_for(view))
                     x = instructions.combine(b, sink.reduction, old, x)
@@ -115,15 +122,13 @@ class Loop:
             return updated
 
         starts = [
-            splat(instructions.neutral_number(s.reduction or "", s.view.dtype), s.view.dtype, lanes)
+            splat(instructions.neutral_number(s.reduction, s.lane_dtype), s.lane_dtype, lanes)
             for s, _ in totals
         ]
         for (sink, pointer), total in zip(totals, b.loop(0, count, lanes, body, starts)):
-            reduction = sink.reduction or ""
-            total = instructions.across_lanes(b, reduction, total)
-            b.store(
-                instructions.combine(b, reduction, b.load(pointer, total.dtype, 1), total), pointer
-            )
+            total = b.convert(instructions.across_lanes(b, sink.reduction, total), sink.view.dtype)
+            old = b.load(pointer, total.dtype, 1)
+            b.store(instructions.combine(b, sink.reduction, old, total), pointer)
 
 
 def _gather(b: Builder, table: View, pointer: str, indices: list[Vector], mask: Any) -> Vector:

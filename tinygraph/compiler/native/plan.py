@@ -146,7 +146,9 @@ class Plan:
         whole = self._whole(node)
         if sweep.chunks == 1:
             return whole
-        partial = new_view("partial", node.shape, node.dtype)
+        # Thousands of tiles added one by one in float32 would lose digits that np.sum keeps.
+        long_sum = kind(node) == "sum" and node.dtype.kind == "f"
+        partial = new_view("partial", node.shape, np.dtype(float) if long_sum else node.dtype)
         partial.buffer.place = sweep.partial_bytes
         sweep.partial_bytes += aligned(partial.buffer.nbytes)
         self._partials.append((node, reduction, partial))
@@ -163,7 +165,7 @@ class Plan:
             kernels = self.sweep.kernels if self.sweep else self.stages[-1]
         kernels.append(kernel)
 
-    def _copy(self, source: View, result: View, axis: int | None = None, how: Any = None) -> None:
+    def _copy(self, source: View, result: View, axis: int | None = None, how: str = "") -> None:
         if len(source.shape) == 2 and source.dtype.kind == "f" and not (how or source.is_tile):
             across = source.strides[0] == result.strides[1] == 1 and source.strides[1] > 1
             if across and axis != 0 and min(source.shape) > 2:
@@ -178,7 +180,7 @@ class Plan:
         self.stages += [sweep, []]
         self.sweep, self.tiles, self._staged = None, {}, {}
         for node, reduction, partial in self._partials:
-            step = sweep.partial_bytes // node.dtype.itemsize
+            step = sweep.partial_bytes // partial.dtype.itemsize
             chunks = [replace(partial, offset=chunk * step) for chunk in range(sweep.chunks)]
             self._add(_combining(chunks, self.views[node], reduction))
 
@@ -302,7 +304,7 @@ def _combining(chunks: list[View], result: View, reduction: str) -> Loop:
     terms, steps = list(loads), []
     while len(terms) > 1:
         steps.append(
-            Node(OPS[REDUCTIONS[reduction]], (terms[0], terms[1]), result.shape, result.dtype)
+            Node(OPS[REDUCTIONS[reduction]], (terms[0], terms[1]), result.shape, chunks[0].dtype)
         )
         terms = [*terms[2:], steps[-1]]
     return Loop(result.shape, None, loads, [Sink(terms[0], result)], steps)
