@@ -44,7 +44,7 @@ def test_derivatives_agree_with_finite_differences(seed):
     assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in args]
 
     slope = sum(np.vdot(g, v) for g, v in zip(gradients, directions))
-    assert_slope(slope, f, args, directions)
+    assert_slope(slope, lambda *xs: f(*map(tg.Tensor, xs)).value, args, directions)
     assert_close(tg.jvp(f, args, directions)[1], slope, 1e-11)
     bend = tg.hvp(lambda xs: f(*xs))(args, directions)
     assert_slope(bend, tg.grad(f, ALL), args, directions)
