@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,10 +27,11 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-
-
-_lock = threading.Lock()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # on some systems LLVM knows only the processor's name
+        features = ""
+    return Target(llvm.get_host_cpu_name(), features)
 
 
 @functools.lru_cache(maxsize=64)
@@ -39,16 +39,16 @@ def compile_module(text: str, target: Target) -> Any:
     """An engine that owns the machine code: the code is freed with it, so keep it while in use.
 
     The text is already in the form wanted, so no optimisation pass runs, only code generation.
+    llvmlite holds a lock around each call into LLVM, so any thread may compile.
     """
-    with _lock:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        # The engine takes over both the module and the target machine, so neither is shared.
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=target.cpu, features=target.features, opt=2, jit=True
-        )
-        module = llvm.parse_assembly(text)
-        module.verify()
-        engine = llvm.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
-        return engine
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # The engine takes over both the module and the target machine, so neither is shared.
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, jit=True
+    )
+    module = llvm.parse_assembly(text)
+    module.verify()
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine
