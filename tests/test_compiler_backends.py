@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from compiler_programs import assert_compiled_equals_eager
@@ -146,6 +147,19 @@ def test_scratch_memory_does_not_grow_with_the_examples(pieces):
         native(plain)(W, np.zeros((7, m)))
     small, large = (piece._new_workspace()[0].nbytes for piece in pieces)
     assert small == large < 1 << 20
+
+
+def test_the_code_also_compiles_for_arm(pieces):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        arm = llvm.Target.from_triple("aarch64-linux-gnu")
+    except RuntimeError:
+        pytest.skip("this build of LLVM has no code generator for Arm")
+    plain, W, X = tall_job(rows=True)
+    native(plain)(W, X)
+    module = llvm.parse_assembly(pieces[0]._driver.text)
+    assert "fmla" in arm.create_target_machine(features="+neon").emit_assembly(module)
 
 
 def test_machine_code_refuses_an_array_that_it_was_not_made_for(pieces):

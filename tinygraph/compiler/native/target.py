@@ -27,11 +27,7 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # on some systems LLVM knows only the processor's name
-        features = ""
-    return Target(llvm.get_host_cpu_name(), features)
+    return Target(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 @functools.lru_cache(maxsize=64)
