@@ -185,11 +185,17 @@ class Plan:
             self._add(_combining(chunks, self.views[node], reduction))
 
     def _plan_groups(self, nodes: list[Node]) -> None:
+        alone: Any = {
+            "matmul": self._matmul,
+            "take": self._take,
+            "scatter": self._scatter,
+            "reshape": self._reshape,
+        }
         for group in fuse(nodes, self.tiling.axis):
             if is_pointwise(group[0]) or kind(group[0]) in REDUCTIONS:
                 self._loop(group)
             else:
-                getattr(self, f"_{kind(group[0])}")(group[0])
+                alone[kind(group[0])](group[0])
             for node in group:
                 if node in self.tiles and self._needed_whole(node):
                     self._copy(self.tiles[node], self._whole(node), self.tiling.axis[node])
