@@ -13,13 +13,14 @@ from ..extras import require
 from ..program.ir import Node, Program
 from ..program.simplify import kind
 from ..program.spelling import Text, literal, spell
+from .families import ALIASES, REDUCING
 from .source import Source
 
 BACKENDS = ("auto", "native", "numpy")
 
 # These always give a new array, of a shape that follows from their operands' shapes.
-_PREDICTABLE = ("matmul", "sum", "max", "min", "all", "any", "scatter", "concatenate", "stack")
-_VIEWS = ("transpose", "reshape", "broadcast_to", "identity", "stop_gradient", "item")
+_PREDICTABLE = (*REDUCING, "matmul", "scatter", "concatenate", "stack")
+_VIEWS = (*ALIASES, "item")
 REUSE_FROM = 4096  # entries; from this size on, a dead array is overwritten and not replaced
 
 

@@ -13,11 +13,9 @@ import numpy as np
 from ..core.data import Array
 from ..core.op import Op
 from ..ops.indexing import ARRAY
+from .families import ALIASES, REDUCING
 
 LARGE = 20_000  # entries
-
-_VIEWS = ("transpose", "reshape", "broadcast_to", "identity", "stop_gradient")
-_REDUCTIONS = ("sum", "max", "min", "all", "any")
 
 
 class Placeholders:
@@ -33,7 +31,7 @@ class Placeholders:
         """`op.forward`, or a placeholder for its result."""
         pending = any(id(x) in self._recipes for x in values)
         if self.enabled and (pending or any(getattr(x, "size", 1) > LARGE for x in values)):
-            if op.name in _VIEWS and type(op) is Op and not pending:
+            if op.name in ALIASES and type(op) is Op and not pending:
                 return op.forward(*values, **settings)
             if layout := _layout(op, values, settings):
                 shape, dtype = layout
@@ -73,14 +71,14 @@ def _layout(op: Op, values: Any, settings: Any) -> tuple[tuple[int, ...], np.dty
     ones = [np.ones((1,) * x.ndim, x.dtype) if hasattr(x, "dtype") else x for x in values]
     if op.elementwise:
         shape = np.broadcast_shapes(*shapes)
-    elif op.name in _REDUCTIONS and 0 not in shapes[0]:
+    elif op.name in REDUCING and 0 not in shapes[0]:
         axis, keepdims = settings["axis"], settings["keepdims"]
         kept = [1 if a in axis else n for a, n in enumerate(shapes[0]) if keepdims or a not in axis]
         shape = tuple(kept)
     elif op.name == "matmul" and shapes[0][-1] == shapes[1][-2:][0]:
         a, b = shapes
         shape = (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if b[1:] else ()))
-    elif op.name in _VIEWS or (op.name == "getitem" and ARRAY not in settings["index"]):
+    elif op.name in ALIASES or (op.name == "getitem" and ARRAY not in settings["index"]):
         return np.shape(op.forward(*values, **settings)), values[0].dtype
     elif op.name == "getitem" and all(x.dtype.kind != "b" for x in values[1:]):
         flags = np.broadcast_to(False, shapes[0])

@@ -16,6 +16,7 @@ from ..core.op import Op
 from ..core.tensor import Number, Tensor, leaf, next_serial
 from ..ops.shapes import stop_gradient
 from .errors import Untraceable
+from .families import REDUCING, VIEWS
 from .libraries import is_library
 from .mentions import mentions
 from .placeholders import Placeholders
@@ -23,7 +24,7 @@ from .placeholders import Placeholders
 # The back ends know these ops, and those that are NumPy functions. Any other op is replaced by a
 # trace of its forward function: that is how losses, activations and users' ops get compiled.
 _BASIC = ("astype", "reshape", "getitem", "scatter", "item", "concatenate", "stack")
-_TOTAL = (*_BASIC, "transpose", "broadcast_to", "matmul", "sum", "max", "min", "all", "any")
+_TOTAL = (*_BASIC, *VIEWS, *REDUCING, "matmul")
 
 
 class Tracer:

@@ -8,9 +8,10 @@ from ..core.graph import history
 from ..core.messages import source_line
 from ..core.tensor import Tensor
 from .errors import Untraceable
+from .families import VIEWS
 from .tracer import Tracer
 
-_VIEWS = ("transpose", "reshape", "getitem", "broadcast_to")
+_VIEWS = (*VIEWS, "getitem")
 
 
 def refuse_shared_updates(tracer: Tracer, ends: list[Tensor]) -> None:

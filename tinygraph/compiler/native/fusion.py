@@ -7,7 +7,7 @@ from typing import Any
 
 from ...program.ir import Node
 from ...program.simplify import kind
-from .instructions import COST, ELEMENTWISE, REDUCTIONS
+from .instructions import ELEMENTWISE, REDUCTIONS, code_length
 from .tiling import loop_shape, root_of
 
 MAX_INSTRUCTIONS = 500  # in one loop; LLVM's time grows faster than a loop's length
@@ -62,5 +62,5 @@ def _bounded(group: list[Node]) -> list[list[Node]]:
             parts.append([])
             length = 0
         parts[-1].append(node)
-        length += min(COST.get(kind(node) or "", 1), 30)
+        length += code_length(node)
     return parts

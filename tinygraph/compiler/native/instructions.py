@@ -94,6 +94,15 @@ COST = {"divide": 6, "sqrt": 8, "gather": 16, **dict.fromkeys(_POLYNOMIALS, 25)}
 COST.update(dict.fromkeys(LIBRARY_CALLS, 300))
 
 
+def cost(node: Node) -> int:
+    return COST.get(kind(node) or "", 1)
+
+
+def code_length(node: Node) -> int:
+    """Roughly how many instructions are written for it. A library call is slow, but short."""
+    return min(cost(node), 30)
+
+
 def working_dtype(node: Node) -> np.dtype:
     """What NumPy converts the operands to before it applies the op."""
     name = kind(node) or ""

@@ -67,7 +67,7 @@ class Loop:
     def _lanes(self, target: Target, length: int) -> int:
         nodes = [*self.steps, *[sink.node for sink in self.sinks], *self.loads]
         sizes = [n.dtype.itemsize for n in nodes if n.dtype.kind == "f" and n.shape]
-        costs = [instructions.COST.get(kind(node) or "", 1) for node in self.steps]
+        costs = map(instructions.cost, self.steps)
         if any(kind(node) in instructions.LIBRARY_CALLS for node in self.steps) and length < 64:
             return 1
         # A polynomial is one long chain of dependent steps: two chains keep the processor busy.

@@ -11,14 +11,16 @@ from ...core.op import OPS, Op
 from ...ops.indexing import ARRAY
 from ...program.ir import Node, Program, constant
 from ...program.simplify import kind, simplify
+from .. import families
 from .instructions import ELEMENTWISE, LIBRARY_CALLS, REDUCTIONS, working_dtype
+from .memory import spelled_out
 
 # x[i, j, ...] with one array of integers per axis, all in range.
 gather = Op(lambda x, *indices: x[indices], "gather", differentiable=False)
 # The same for whole rows or columns of a matrix, which is quicker.
 take = Op(np.take, "take", differentiable=False)
 
-VIEWS = ("transpose", "broadcast_to", "getitem", "reshape")
+VIEWS = (*families.VIEWS, "getitem")
 ONE_HOT_UP_TO = 64  # classes; up to here, picking by label is a mask and a sum, which fuse
 
 
@@ -177,10 +179,7 @@ def _one_hot(
 def _gather(node: Node, index: Any, checks: list[Node]) -> Node | None:
     """Arrays side by side in an index, among whole slices."""
     x, arrays = node.args[0], node.args[1:]
-    index = list(index)
-    if Ellipsis in index:
-        at = index.index(Ellipsis)
-        index[at : at + 1] = [slice(None)] * (len(x.shape) - len(index) + 1)
+    index = spelled_out(index, len(x.shape))
     first = index.index(ARRAY)
     last = first + len(arrays)
     if any(item != slice(None) for item in index[:first] + index[last:]):

@@ -77,6 +77,14 @@ class View:
         )
 
 
+def spelled_out(index: Any, rank: int) -> list[Any]:
+    """An index with a whole slice for each axis that it leaves to `...`, or leaves out."""
+    items = list(index) if Ellipsis in index else [*index, Ellipsis]
+    at = items.index(Ellipsis)
+    items[at : at + 1] = [slice(None)] * (rank - len(items) + items.count(None) + 1)
+    return items
+
+
 def row_major(shape: Sequence[int], axis: int | None = None, pitch: int = 1) -> tuple[int, ...]:
     """Strides. With `axis`, that one runs along rows of `pitch` entries, wherever it stands."""
     others = [1 if a == axis else n for a, n in enumerate(shape)]

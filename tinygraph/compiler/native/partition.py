@@ -8,7 +8,7 @@ from typing import Any
 from ...program.ir import Node, Program, in_order
 from ...program.simplify import kind
 from . import threads
-from .instructions import COST
+from .instructions import code_length
 from .lowering import VIEWS, has_kernel, lower
 from .piece import NativePiece
 from .tiling import choose_axis
@@ -24,7 +24,7 @@ def partition(program: Program, column_major: set[Node], always: bool) -> tuple[
     """
     lowered = lower(program)
     steps = lowered.steps
-    if not always and sum(min(COST.get(kind(node) or "", 1), 30) for node in steps) > MAX_COST:
+    if not always and sum(map(code_length, steps)) > MAX_COST:
         return program, program.steps
     groups = _group(lowered, column_major, always)
     if not any(native for native, _ in groups):

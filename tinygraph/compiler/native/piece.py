@@ -78,11 +78,11 @@ class NativePiece:
 
     def _run_conformed(self, status: int, arrays: tuple[Any, ...]) -> int:
         """Another memory order is mended with a copy; another shape or dtype is refused."""
+        if status == FAILED_CHECK:
+            return status
         for x, node in zip(arrays, self.inputs):
             if type(x) is not np.ndarray or x.shape != node.shape or x.dtype != node.dtype:
                 return status
-        if status == FAILED_CHECK:
-            return status
         return self._run((*self._conform(arrays), *arrays[len(self.inputs) :]))
 
     def write_call(self, source: Source, inputs: list[str], outputs: list[str]) -> None:

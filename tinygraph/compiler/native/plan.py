@@ -93,13 +93,11 @@ class Plan:
         arg = node.args[i]
         view = self.view(arg, self.tiling.in_step(node, i))
         axis = self.tiling.axis.get(arg)
-        if not self.sweep or axis is None:
-            transposed = (
-                len(view.shape) == 2
-                and view.strides[0] == 1 < view.strides[1]
-                and view.shape[1] > 8
-            )
-            return self._contiguous(view) if transposed and not self.sweep else view
+        if not self.sweep:
+            transposed = len(view.shape) == 2 and view.strides[0] == 1 < view.strides[1]
+            return self._contiguous(view) if transposed and view.shape[1] > 8 else view
+        if axis is None:
+            return view
         if view.strides[axis] == 1 and view.is_tile:
             return view
         if not as_tile and view.strides[axis] in (0, 1):

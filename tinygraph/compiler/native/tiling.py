@@ -15,7 +15,8 @@ from typing import Any
 
 from ...program.ir import Node, Program
 from ...program.simplify import kind
-from .instructions import COST, ELEMENTWISE, REDUCTIONS
+from .instructions import ELEMENTWISE, REDUCTIONS, cost
+from .memory import spelled_out
 
 Axis = tuple[Node, int]
 
@@ -43,16 +44,13 @@ def work(node: Node) -> float:
         return node.size * node.args[0].shape[-1]
     if kind(node) == "scatter":
         return node.size + sum(arg.size for arg in node.args)
-    return 0 if is_view(node) else math.prod(loop_shape(node)) * COST.get(kind(node) or "", 1)
+    return 0 if is_view(node) else math.prod(loop_shape(node)) * cost(node)
 
 
 def _kept_by_index(shape: tuple[int, ...], index: Any) -> Iterator[tuple[int, int]]:
     """(axis before, axis after) for each axis that a basic index keeps whole."""
-    index = list(index) if Ellipsis in index else [*index, Ellipsis]
-    at = index.index(Ellipsis)
-    index[at : at + 1] = [slice(None)] * (len(shape) - len(index) + index.count(None) + 1)
     before = after = 0
-    for item in index:
+    for item in spelled_out(index, len(shape)):
         if isinstance(item, slice) and item.indices(shape[before]) == (0, shape[before], 1):
             yield before, after
         before, after = before + (item is not None), after + (not isinstance(item, int))
