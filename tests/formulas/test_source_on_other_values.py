@@ -146,3 +146,8 @@ J = loss(W, X)
     else:
         with pytest.raises(AssertionError):
             gradients(W=W, X=X[:, :4])
+
+
+def test_a_condition_that_python_and_an_op_both_read():
+    body = "c = np.sum(W * W) < 1\n    J = np.sum(np.where(c, Z, Z**2) ** (2 if c else 3))"
+    assert outcome(recorded(body, source=False), "W")

@@ -28,8 +28,8 @@ from .naming.naming import Naming
 from .numbers import numeric_pass
 from .output.indices import IndexNames
 from .output.listing import Listing, gradient_lines, listed
-from .output.statements import Assign, Statement, assignments
-from .output.text import Line, Style, code, with_temporaries
+from .output.statements import Statement, assignments
+from .output.text import Style, code
 from .output.textbook import Textbook
 from .steps import Step, Steps
 from .worked.example import Worked, cuts
@@ -132,15 +132,8 @@ class Derivation:
         return self.lines[1:] or self.lines
 
     @functools.cached_property
-    def statements(self) -> list[Line]:
-        """Each gradient as one expression, and names for shared parts. Loops stay unrolled."""
-        lines = [(target, self.textbook(node)) for target, node in gradient_lines(self.shown)]
-        return with_temporaries(lines, self.temporaries().__next__)
-
-    @functools.cached_property
     def unrolled(self) -> Listing:
-        formulas = [Assign(*line) for line in gradient_lines(self.shown)]
-        return Listing(self, formulas, self.shown, self.sums_to_one)
+        return Listing(self, gradient_lines(self.shown), self.shown, self.sums_to_one)
 
     @functools.cached_property
     def listing(self) -> Listing:

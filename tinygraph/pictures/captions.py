@@ -13,8 +13,8 @@ from ..common.names import displayed
 from ..engine.node import Node, topological_order
 from ..formulas.derivation import Derivation
 from ..formulas.expressions import Symbol
-from ..formulas.output.statements import Assign, Lowering, lines_of
-from ..formulas.output.text import Style, code, with_temporaries
+from ..formulas.output.statements import Assign, in_place, lines_of, with_temporaries
+from ..formulas.output.text import Style, code
 from ..formulas.steps import Step
 from ..graph.build import call, constant, is_constant, with_args
 from ..graph.primitive import OPS, op_name
@@ -62,8 +62,8 @@ class Captions:
         if len(terms := _terms(node)) > TERMS:
             return f"{self.formula(terms[0], brief)} + … ({len(terms):,} terms)"
         # The parts that recur or are long get names.
-        *parts, (_, whole) = with_temporaries([(Symbol("", node), node)], self._letters())
-        where = [f"{x.name} = {self._text(part, brief)}" for x, part in parts[::-1][:PARTS]]
+        *parts, (_, whole, _) = with_temporaries([Assign(Symbol("", node), node)], self._letters())
+        where = [f"{x.name} = {self._text(part, brief)}" for x, part, _ in parts[::-1][:PARTS]]
         more = [f"{len(parts) - PARTS:,} more parts"] if parts[PARTS:] else []
         return WHERE.join([self._text(whole, brief), *where, *more])
 
@@ -84,8 +84,8 @@ class Captions:
             return f"{name} {operator} {self.formula(node, True, names)}"
         whole, value = Symbol(name, target), self.derivation.textbook(_renamed(node, names))
         value, entries = _entries_written(whole, value)
-        lower = Lowering(self.derivation.graph.builder, self._letters())
-        block = [*lower([Assign(whole, value, operator)], set()), *entries]
+        builder = self.derivation.graph.builder
+        block = [*in_place([Assign(whole, value, operator)], builder, self._letters()), *entries]
         lines = [*lines_of(block, lambda x, _: self.formula(x, brief=True))]
         lines = [re.sub(r"^np\.|\.copy\(\)$", "", line) for line in lines]
         lines = [line for line in lines if line != f"{name} = {name}"] or lines

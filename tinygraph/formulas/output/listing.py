@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections import ChainMap, Counter
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Sequence
 from textwrap import shorten
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from ...graph.primitive import op_name
 from ..algebra.one_hot import one_hot_labels
 from ..expressions import Symbol
 from ..steps import Step
-from .statements import Assign, For, Lowering, Statement, assignments, lines_of
+from .statements import Assign, Statement, assignments, changing, in_place, lines_of, map_runs
 from .text import Style, code
 
 if TYPE_CHECKING:
@@ -41,18 +41,14 @@ class Listing:
         self._step_of = {step.gradient_symbol.name: step for step in shown}
 
     @functools.cached_property
-    def block(self) -> list[Statement]:
-        counts = Counter(x.variable.name for x in assignments(self.formulas))
-        changing = {x.variable for x in assignments(self.formulas) if counts[x.variable.name] > 1}
-        lower = Lowering(self.d.graph.builder, self.d.temporaries().__next__)
-        return lower([*self._as_in_a_textbook(self.formulas)], changing)
+    def equations(self) -> list[Statement]:
+        """The formulas, as a textbook would write them."""
+        rewritten = lambda run: [x._replace(value=self.d.textbook(x.value)) for x in run]
+        return map_runs(rewritten, self.formulas)
 
-    def _as_in_a_textbook(self, block: Sequence[Statement]) -> Iterator[Statement]:
-        for x in block:
-            if isinstance(x, For):
-                yield For(x.counters, [*self._as_in_a_textbook(x.body)])
-            else:
-                yield x._replace(value=self.d.textbook(x.value))
+    @functools.cached_property
+    def block(self) -> list[Statement]:
+        return in_place(self.equations, self.d.graph.builder, self.d.temporaries().__next__)
 
     def code(self, node: Node, target: Node) -> str:
         """A shape is called by the name of the line's own tensor, if that has it."""
@@ -63,8 +59,8 @@ class Listing:
     @functools.cached_property
     def right_sides(self) -> dict[str, str]:
         """For each variable that one statement gives its value."""
-        names = Counter(x.variable.name for x in assignments(self.block))
-        plain = [x for x in self.block if isinstance(x, Assign) and names[x.target.name] == 1]
+        others = {None, *changing(self.block)}
+        plain = [x for x in self.block if isinstance(x, Assign) and x.target.name not in others]
         return {x.target.name or "": self.code(x.value, x.target) for x in plain}
 
     @functools.cached_property
@@ -127,10 +123,10 @@ class Listing:
         return f"{name} is an unnamed {kind} of shape {step.value.shape}{source}."
 
 
-def gradient_lines(steps: Sequence[Step]) -> list[tuple[Symbol, Node]]:
+def gradient_lines(steps: Sequence[Step]) -> list[Assign]:
     """A gradient that is given, as `dout` is, needs no line."""
-    lines = [(step.gradient_symbol, step.gradient) for step in steps if step.gradient]
-    return [(target, node) for target, node in lines if target.name != node.name] or lines
+    lines = [Assign(step.gradient_symbol, step.gradient) for step in steps if step.gradient]
+    return [x for x in lines if x.target.name != x.value.name] or lines
 
 
 def _is_one_hot(node: Node) -> bool:

@@ -25,7 +25,8 @@ from ..expressions import NamedNumber, Symbol
 from ..steps import Step
 from .assumptions import Assumptions
 from .listing import gradient_lines
-from .text import Line, code, scatter, with_temporaries
+from .statements import Assign, with_temporaries
+from .text import code, scatter
 
 if TYPE_CHECKING:
     from ..derivation import Derivation
@@ -39,11 +40,11 @@ def checksum(x: Array) -> str:
 
 def module(d: Derivation) -> str:
     assumptions = Assumptions(d)
-    backward = gradient_lines(d.shown)
-    messages = {Symbol("assert", node): message for node, message in assumptions.conditions}
-    conditions = [(target, node) for target, (node, _) in zip(messages, assumptions.conditions)]
-    forward = _needed(d, [node for _, node in conditions + backward])
-    lines = _in_numpy([*forward, *conditions, *backward])
+    conditions = [Assign(Symbol(message, x), x, "assert") for x, message in assumptions.conditions]
+    backward = conditions + gradient_lines(d.shown)
+    forward = _needed(d, [x.value for x in backward])
+    values = rewrite([x.value for x in forward + backward], _as_defined)
+    lines = [x._replace(value=value) for x, value in zip(forward + backward, values)]
 
     names = Names()
     names.taken |= {*d.namespace, "OPS", "Slot", "hashlib"} - {"scatter"}
@@ -55,19 +56,20 @@ def module(d: Derivation) -> str:
             return name
         return names.supply(thing, hint)
 
-    lines = with_temporaries(lines, lambda: names.numbered("t"))
+    lines = [*with_temporaries(lines, lambda: names.numbered("t"))]
+    targets = [x.target for x in lines]
     body = [
-        f"assert {code(node, supply)}, {_quoted(messages[target])}"
-        if target in messages
-        else f"{target.name} = {code(node, supply)}"
-        for target, node in lines
+        f"assert {code(x.value, supply)}, {_quoted(x.target.name or '')}"
+        if x.operator == "assert"
+        else f"{x.target.name} = {code(x.value, supply)}"
+        for x in lines
     ]
     if forward:
-        end = [target for target, _ in lines].index(forward[-1][0]) + 1
+        end = targets.index(forward[-1].target) + 1
         body = ["", "# Forward", *body[:end], "", "# Backward", *body[end:]]
 
-    nodes = topological_order([node for _, node in lines])
-    read = {node for node in nodes if isinstance(node, Symbol)} - {target for target, _ in lines}
+    nodes = topological_order([x.value for x in lines])
+    read = {node for node in nodes if isinstance(node, Symbol)}.difference(targets)
     numbers = sorted([x for x in read if isinstance(x, NamedNumber)], key=lambda x: x.serial)
     given = {step.gradient_symbol for step in d.lines}
     for symbol in read - {*numbers, *given, *[step.symbol for step in d.steps]}:
@@ -153,17 +155,12 @@ def _imports(names: Names, definitions: list[str]) -> str:
     return "\n".join(imports)
 
 
-def _needed(d: Derivation, roots: list[Node]) -> list[Line]:
+def _needed(d: Derivation, roots: list[Node]) -> list[Assign]:
     """The part of the forward pass that `roots` read."""
     definitions = d.graph.definitions
     args_of = lambda node: (definitions[node],) if node in definitions else node.args
     seen = set(topological_order(roots, args_of=args_of))
-    return [(symbol, node) for symbol, node in definitions.items() if symbol in seen]
-
-
-def _in_numpy(lines: list[Line]) -> list[Line]:
-    roots = rewrite([root for _, root in lines], _as_defined)
-    return [(target, root) for (target, _), root in zip(lines, roots)]
+    return [Assign(symbol, node) for symbol, node in definitions.items() if symbol in seen]
 
 
 def _as_defined(node: Node, within: tuple[Op, ...] = ()) -> Node:

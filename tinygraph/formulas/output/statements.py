@@ -1,25 +1,23 @@
-"""The printed program: assignments, updates in place, and loops.
-
-A formula is one expression. Where that would need a `scatter`, the program starts from the other
-terms, or from zeros, and then adds at the index, as people do: `dscores[np.arange(N), y] -= 1`.
-"""
+"""The printed program: assignments and loops, names for shared parts, and updates in place."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from ...engine.node import Node, topological_order
+from ...graph.build import placeholder, with_args
 from ...graph.primitive import OPS, facts, op_name
-from ...ops.basic.indexing import ARRAY
+from ...ops.basic.indexing import Index, join_index
 from ..algebra.one_hot import OneHot
-from ..expressions import FLOAT, Builder, Symbol
-from .text import is_printed_one_hot, with_temporaries
-from .textbook import scaled_operand, with_scales
+from ..expressions import FLOAT, Builder, NamedNumber, Symbol
+from .sums import Term, parts_of, terms, total
+from .text import is_printed_one_hot
+
+SHORT = 3  # symbols and ops in what is simply repeated, as A.T or 1 - A are
+LONG = 30  # and in what gets a line of its own, even if it is used once
 
 
 class Assign(NamedTuple):
@@ -52,137 +50,178 @@ def assignments(block: Sequence[Statement]) -> Iterator[Assign]:
         yield from assignments(statement.body) if isinstance(statement, For) else [statement]
 
 
-class _Line(NamedTuple):
-    target: Symbol
-    value: Node
-    operator: str
-    is_final: bool  # nothing changes the target afterwards, so its name can stand for the value
+def map_runs(
+    function: Callable[[list[Assign]], Iterable[Assign]], block: Sequence[Statement]
+) -> list[Statement]:
+    """The same loops, with `function` applied to each run of assignments in and between them."""
+    result: list[Statement] = []
+    for is_loop, group in itertools.groupby(block, lambda x: isinstance(x, For)):
+        run = [*group]
+        result += [] if is_loop else function([*assignments(run)])
+        result += [For(x.counters, map_runs(function, x.body)) for x in run if isinstance(x, For)]
+    return result
 
 
-class Lowering:
-    """Turns assignments of whole formulas into statements of NumPy."""
+def changing(block: Sequence[Statement]) -> set[str | None]:
+    """The names of the variables that more than one statement assigns."""
+    counts = Tally(x.variable.name for x in assignments(block))
+    return {name for name, count in counts.items() if count > 1}
 
-    def __init__(self, builder: Builder, new_name: Callable[[], str]) -> None:
-        self.builder, self.new_name = builder, new_name
 
-    def __call__(self, block: Sequence[Statement], changing: set[Node]) -> list[Statement]:
-        """The symbols in `changing` are assigned more than once."""
-        result: list[Statement] = []
-        for is_loop, group in itertools.groupby(block, lambda x: isinstance(x, For)):
-            statements = [*group]
-            if is_loop:
-                result += [For(x[0], self(x[1], changing)) for x in statements]  # type: ignore[arg-type]
-            else:
-                result += self._straight([*assignments(statements)], changing)
-        return result
+def part(array: Node, index: Index, arrays: Sequence[Node] = ()) -> Node:
+    """`array[index]`, where `arrays` fill the index's slots."""
+    shape = placeholder(array)[join_index(index, map(placeholder, arrays))].shape
+    return Node(OPS["getitem"], (array, *arrays), shape, array.dtype, {"index": index})
 
-    def _straight(self, block: list[Assign], changing: set[Node]) -> Iterator[Assign]:
-        order = topological_order([x.value for x in block])
-        uses = Tally([arg for node in order for arg in node.args])
-        sparse: set[Node] = set()  # a scatter, and a sum that has one as its term
-        for node in order:
-            parts = [x for x in _terms_of(node) if uses[x] == 1 and x.shape == node.shape]
-            if _is_scatter(node) or sparse.intersection(parts):
-                sparse.add(node)
 
-        lines = [x for assign in block for x in self._split(assign, sparse, uses, changing)]
-        final = {x.target for x in lines if x.is_final}
-        needs_line = lambda node: _is_scatter(node) or op_name(node) == "setitem"
-        pairs = [(x.target, x.value) for x in lines]
-        targets, remaining = {x.target for x in lines}, iter(lines)
-        pairs = with_temporaries(pairs, self.new_name, needs_line, final.__contains__)
-        for target, value in pairs:
-            line = next(remaining) if target in targets else _Line(target, value, "=", True)
-            yield from self._statements(line._replace(value=value))
+def with_temporaries(
+    lines: Sequence[Assign],
+    new_name: Callable[[], str],
+    reassigned: Container[str | None] = (),
+    needs_line: Callable[[Node], bool] = lambda node: False,
+    is_brief: Callable[[Node], bool] = lambda node: False,
+) -> Iterator[Assign]:
+    """The same assignments, with further ones for shared and for long parts.
 
-    def _split(
-        self, assign: Assign, sparse: set[Node], uses: Tally[Node], changing: set[Node]
-    ) -> list[_Line]:
-        """A line for the terms that are whole arrays, and then one for each scatter."""
-        target, root, operator = assign
-        if root not in sparse or not isinstance(target, Symbol) or root.shape != target.shape:
-            is_final = operator == "=" and isinstance(target, Symbol) and target not in changing
-            return [_Line(target, root, operator, is_final)]  # type: ignore[arg-type]
-        is_read = lambda: any(x.name == target.name for x in topological_order([root]))
-        if operator == "=" and target in changing and is_read():  # its old value is needed
-            new = Symbol(self.new_name(), target)
-            lines = self._split(Assign(new, root), sparse, uses, changing)
-            return [*lines, _Line(target, new, "=", False)]
-        dense: Node | None = None
-        pieces = []
-        waiting: list[tuple[Node, bool, tuple[Node, ...]]] = [(root, False, ())]
-        while waiting:
-            node, negative, scales = waiting.pop()
-            name = op_name(node)
-            if (
-                node not in sparse
-                or node.shape != root.shape
-                or (node is not root and uses[node] > 1)
-            ):
-                term = with_scales(self.builder, node, scales)
-                if dense is None:
-                    dense = self.builder.arithmetic("negative", term) if negative else term
-                else:
-                    dense = self.builder.arithmetic("subtract" if negative else "add", dense, term)
-            elif name == "scatter":
-                values = node.args[0]
-                values = values.args[0] if op_name(values) == "broadcast_to" else values
-                args = with_scales(self.builder, values, scales), *node.args[1:]
-                piece = Node(node.op, args, node.shape, node.dtype, node.settings)
-                subtracts = negative != (operator == "-=")
-                pieces.append(_Line(target, piece, "-=" if subtracts else "+=", False))
-            elif name in ("add", "subtract"):
-                waiting.append((node.args[1], negative != (name == "subtract"), scales))
-                waiting.append((node.args[0], negative, scales))
-            elif name == "negative":
-                waiting.append((node.args[0], not negative, scales))
-            else:
-                waiting.append((_terms_of(node)[0], negative, (node, *scales)))
-        if operator != "=":
-            return [*([_Line(target, dense, operator, False)] if dense else []), *pieces]
-        if dense and dense.shape == root.shape != () and dense.dtype.kind == "f":
-            return [_Line(target, dense, "copy", False), *pieces]
-        rest = [_Line(target, dense, "+=", False)] if dense else []
-        return [_Line(target, self._zeros(root), "=", False), *rest, *pieces]
+    A later line may call a value by its target's name, unless that is `reassigned`. A part that
+    `needs_line` always gets a name, and one that `is_brief` in print never does.
+    """
+    roots = [x.value for x in lines]
+    order = topological_order(roots)
+    uses = Tally([arg for node in order for arg in node.args] + roots)
+    short: dict[Node, Node] = {}  # each node, with names for its parts
+    size: dict[Node, int] = {}
+    remaining = iter(order)
+    for target, root, operator in lines:
+        is_final = operator == "=" and not target.args and target.name not in reassigned
+        while root not in short:
+            node = next(remaining)
+            short[node] = with_args(node, [short[arg] for arg in node.args])
+            size[node] = _weight(node) + sum(size[arg] for arg in node.args)
+            is_long = size[node] > (SHORT if uses[node] > 1 else LONG) or needs_line(node)
+            if is_long and (node is not root or (uses[node] > 1 and not is_final)):
+                if not is_brief(short[node]):
+                    yield Assign(name := Symbol(new_name(), node), short[node])
+                    short[node] = name
+                size[node] = 1
+        yield Assign(target, short[root], operator)
+        if is_final and (size[root] > SHORT or needs_line(root)):
+            short[root], size[root] = target, 1
 
-    def _statements(self, line: _Line) -> Iterator[Assign]:
-        target, value, operator, _ = line
-        if operator == "copy" or (operator == "=" and op_name(value) == "setitem"):
-            writes = op_name(value) == "setitem"
-            yield Assign(target, self._own(value.args[0] if writes else value))
-            if writes:
-                _, values, *arrays = value.args
-                yield Assign(self._part(target, value.settings["index"], arrays), values)
-        elif _is_scatter(value) and value.shape == target.shape and isinstance(target, Symbol):
-            if operator == "=":
-                yield Assign(target, self._zeros(value))
-            (index,), (values, *arrays) = value.settings["indices"], value.args
-            may_repeat = any(x.dtype != bool and x.shape for x in arrays)
-            if may_repeat and not isinstance(value.settings["indices"], OneHot):
-                values = self.builder.arithmetic("negative", values) if operator == "-=" else values
-                operator = "add.at"
-            operator = "+=" if operator == "=" else operator
-            yield Assign(self._part(target, index, arrays), values, operator)
+
+def _weight(node: Node) -> int:
+    """A function call counts for more than a symbol or an operator, unless it is on a number."""
+    is_operator = facts(node).symbol or op_name(node) in ("negative", "transpose")
+    if _is_filled(node):
+        return 0  # `np.zeros` is never shared, since a later line may add to it
+    if op_name(node) == "getitem" and len(node.args) == 1:
+        return 1 + sum(isinstance(x, slice) and x != slice(None) for x in node.settings["index"])
+    on_a_number = all(isinstance(x, NamedNumber) for x in node.args)
+    return 1 if is_operator or on_a_number else 3
+
+
+# Updates in place
+
+
+def in_place(
+    block: Sequence[Statement], builder: Builder, new_name: Callable[[], str]
+) -> list[Statement]:
+    """The same as people write NumPy: `dscores[np.arange(N), y] -= 1`.
+
+    Where a formula has a `scatter`, the program starts from its other terms, or from zeros, and
+    then adds at the index.
+    """
+    reassigned = changing(block)
+    needs_line = lambda node: _is_scatter(node) or op_name(node) == "setitem"
+
+    def statements(run: list[Assign]) -> Iterator[Assign]:
+        lines = [*_split(run, builder, new_name, reassigned)]
+        for line in with_temporaries(lines, new_name, reassigned | changing(lines), needs_line):
+            yield from _updates(builder, *line)
+
+    return map_runs(statements, block)
+
+
+def _split(
+    run: list[Assign], builder: Builder, new_name: Callable[[], str], reassigned: set[str | None]
+) -> Iterator[Assign]:
+    """A line for the terms that are whole arrays, and then one for each scatter."""
+    order = topological_order([x.value for x in run])
+    uses = Tally([arg for node in order for arg in node.args])
+    sparse: set[Node] = set()  # a scatter, and a sum that has one as its term
+    for node in order:
+        own = [x for x in parts_of(node) if uses[x] == 1 and x.shape == node.shape]
+        if _is_scatter(node) or sparse.intersection(own):
+            sparse.add(node)
+
+    def lines(target: Node, root: Node, operator: str) -> Iterator[Assign]:
+        opens = lambda x: x in sparse and x.shape == root.shape and (x is root or uses[x] == 1)
+        found = [*terms(root, opens)]
+        dense = [x for x in found if not opens(x.node)]
+        value = total(builder, dense) if dense else None
+        if (
+            operator == "="
+            and value
+            and value.shape == root.shape != ()
+            and value.dtype.kind == "f"
+        ):
+            yield Assign(target, value, "copy")
         else:
-            yield Assign(target, value, operator)
+            yield from [Assign(target, _zeros(builder, root))] if operator == "=" else []
+            yield from [Assign(target, value, "-=" if operator == "-=" else "+=")] if value else []
+        for scatter, negative, scales in (x for x in found if opens(x.node)):
+            values, *arrays = scatter.args
+            values = values.args[0] if op_name(values) == "broadcast_to" else values
+            args = total(builder, [Term(values, scales=scales)]), *arrays
+            piece = Node(scatter.op, args, scatter.shape, scatter.dtype, scatter.settings)
+            yield Assign(target, piece, "-=" if negative != (operator == "-=") else "+=")
 
-    def _zeros(self, like: Node) -> Node:
-        args, settings = (self.builder.number(0.0),), {"shape": like.shape}
-        return Node(OPS["broadcast_to"], args, like.shape, FLOAT, settings)
+    for target, root, operator in run:
+        may_be_read = operator == "=" and target.name in reassigned
+        if root not in sparse or target.args or root.shape != target.shape:
+            yield Assign(target, root, operator)
+        elif may_be_read and any(x.name == target.name for x in topological_order([root])):
+            yield from lines(new := Symbol(new_name(), target), root, "=")  # keep the old value
+            yield Assign(target, new)
+        else:
+            yield from lines(target, root, operator)
 
-    def _own(self, node: Node) -> Node:
-        """The same array, in memory that nothing else uses."""
-        is_new = facts(node).symbol or op_name(node) == "negative"
-        is_filled = op_name(node) == "broadcast_to" and node.args[0].weak
-        return (
-            node if is_new or is_filled else Node(OPS["identity"], (node,), node.shape, node.dtype)
-        )
 
-    def _part(self, whole: Node, index: tuple[object, ...], arrays: Sequence[Node]) -> Node:
-        samples = [np.zeros(x.shape, x.dtype) for x in arrays]
-        key = tuple([samples.pop(0) if item is ARRAY else item for item in index])
-        shape = np.broadcast_to(False, whole.shape)[key].shape  # type: ignore[index]
-        return Node(OPS["getitem"], (whole, *arrays), shape, whole.dtype, {"index": index})
+def _updates(builder: Builder, target: Node, value: Node, operator: str) -> Iterator[Assign]:
+    """The statements for one line. "copy" is a `=` to an array that is then changed."""
+    if operator in ("=", "copy") and op_name(value) == "setitem":
+        array, values, *arrays = value.args
+        yield Assign(target, _copied(array))
+        yield Assign(part(target, value.settings["index"], arrays), values)
+    elif operator == "copy":
+        yield Assign(target, _copied(value))
+    elif _is_scatter(value) and value.shape == target.shape and not target.args:
+        if operator == "=":
+            yield Assign(target, _zeros(builder, value))
+        (index,), (values, *arrays) = value.settings["indices"], value.args
+        may_repeat = any(x.dtype != bool and x.shape for x in arrays)
+        if may_repeat and not isinstance(value.settings["indices"], OneHot):
+            values = builder.arithmetic("negative", values) if operator == "-=" else values
+            operator = "add.at"
+        yield Assign(part(target, index, arrays), values, "+=" if operator == "=" else operator)
+    else:
+        yield Assign(target, value, operator)
+
+
+def _zeros(builder: Builder, like: Node) -> Node:
+    settings = {"shape": like.shape}
+    return Node(OPS["broadcast_to"], (builder.number(0.0),), like.shape, FLOAT, settings)
+
+
+def _copied(node: Node) -> Node:
+    """The same array, in memory that nothing else uses."""
+    is_new = facts(node).symbol or op_name(node) == "negative" or _is_filled(node)
+    return node if is_new else Node(OPS["identity"], (node,), node.shape, node.dtype)
+
+
+def _is_filled(node: Node) -> bool:
+    """Whether it is printed as `np.zeros`, `np.ones` or `np.full`."""
+    return op_name(node) == "broadcast_to" and node.args[0].weak
 
 
 def _is_scatter(node: Node) -> bool:
@@ -190,32 +229,28 @@ def _is_scatter(node: Node) -> bool:
     return is_single and node.dtype.kind == "f" and not is_printed_one_hot(node)
 
 
-def _terms_of(node: Node) -> Sequence[Node]:
-    if op_name(node) in ("add", "subtract"):
-        return node.args
-    return [*filter(None, [scaled_operand(node)])]
+# The text
 
 
 def lines_of(block: Sequence[Statement], code: Callable[[Node, Node], str]) -> Iterator[str]:
-    """The text. `code(node, target)` spells an expression on the line of `target`."""
-    for statement in block:
-        if isinstance(statement, For):
-            headers = _headers(statement.counters)
+    """`code(node, target)` spells an expression on the line of `target`."""
+    for x in block:
+        if isinstance(x, For):
+            headers = _headers(x.counters)
             yield from ("    " * depth + header for depth, header in enumerate(headers))
-            yield from ("    " * len(headers) + line for line in lines_of(statement.body, code))
+            yield from ("    " * len(headers) + line for line in lines_of(x.body, code))
             continue
-        target, value, operator = statement
-        left, right = code(target, target), code(value, target)
-        if operator == "add.at":
-            name, _, index = left[:-1].partition("[")
-            items = target.settings["index"]
+        left, right = code(x.target, x.target), code(x.value, x.target)
+        if x.operator == "add.at":
+            name, items = code(x.variable, x.target), x.target.settings["index"]
+            index = left.removeprefix(name)[1:-1]
             if any(isinstance(item, slice) for item in items):
                 index = f"np.s_[{index}]"
             elif len(items) > 1:
                 index = f"({index})"
             yield f"np.add.at({name}, {index}, {right})"
         else:
-            yield f"{left} {operator} {right}"
+            yield f"{left} {x.operator} {right}"
 
 
 def _headers(counters: Sequence[Counter]) -> list[str]:

@@ -4,70 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from ...common.names import displayed
-from ...engine.node import Node, Shape, topological_order
+from ...engine.node import Node, Shape
 from ...engine.op import Array
-from ...graph.build import with_args
 from ...graph.primitive import OPS, facts, op_name
 from ...ops.basic.indexing import ARRAY
 from ...program.spelling import ATOM, SUM, Supply, Text, literal, numpy_name, spell
 from ..algebra.one_hot import one_hot_labels
-from ..expressions import NamedNumber, Symbol
+from ..expressions import Symbol
 
-Line = tuple[Symbol, Node]
-
-SHORT = 3  # symbols and ops in what is simply repeated, as A.T or 1 - A are
-LONG = 30  # and in what gets a line of its own, even if it is used once
 MOST_CLASSES = 1000
-
-
-def with_temporaries(
-    lines: Sequence[Line],
-    new_name: Callable[[], str],
-    needs_line: Callable[[Node], bool] = lambda node: False,
-    is_final: Callable[[Symbol], bool] = lambda target: True,
-) -> list[Line]:
-    """The same assignments, with further ones for shared and for long parts.
-
-    A later line may use an earlier one's target for its value, if that target `is_final`.
-    """
-    roots = [root for _, root in lines]
-    order = topological_order(roots)
-    uses = Counter([arg for node in order for arg in node.args] + roots)
-    short: dict[Node, Node] = {}
-    size: dict[Node, int] = {}
-    result: list[Line] = []
-    remaining = iter(order)
-    for target, root in lines:
-        while root not in short:
-            node = next(remaining)
-            short[node] = with_args(node, [short[arg] for arg in node.args])
-            size[node] = _weight(node) + sum(size[arg] for arg in node.args)
-            is_long = size[node] > (SHORT if uses[node] > 1 else LONG) or needs_line(node)
-            if is_long and (node is not root or (uses[node] > 1 and not is_final(target))):
-                result.append((Symbol(new_name(), node), short[node]))
-                short[node], size[node] = result[-1][0], 1
-        result.append((target, short[root]))
-        if (size[root] > SHORT or needs_line(root)) and is_final(target):
-            short[root], size[root] = target, 1
-    return result
-
-
-def _weight(node: Node) -> int:
-    """A function call counts for more than a symbol or an operator, unless it is on a number."""
-    is_operator = facts(node).symbol or op_name(node) in ("negative", "transpose")
-    if op_name(node) == "broadcast_to" and node.args[0].weak:
-        return 0  # `np.zeros` is never shared, since a later line may add to it
-    if op_name(node) == "getitem" and len(node.args) == 1:
-        return 1 + sum(isinstance(x, slice) and x != slice(None) for x in node.settings["index"])
-    on_a_number = all(isinstance(x, NamedNumber) for x in node.args)
-    return 1 if is_operator or on_a_number else 3
 
 
 def scatter(values: Array, index: Array, shape: tuple[int, ...]) -> np.ndarray:

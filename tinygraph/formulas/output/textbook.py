@@ -5,11 +5,9 @@ They keep its value up to rounding. `compare` and `d.source()` work on the formu
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,9 +22,10 @@ from ..averaging import variance_of
 from ..expressions import FLOAT, Builder
 from .constants import Constants
 from .indices import IndexNames, indices_of, integers, with_indices
+from .sums import parts_of, terms, total
 from .text import is_outer
 
-MOST_TERMS = 16  # of a sum, that are searched for a shorter form
+MOST_OPS = 64  # of a sum, that are searched for a shorter form
 
 
 def _numpys(function: object, name: str) -> Primitive:
@@ -107,16 +106,12 @@ class Textbook:
 
     def _softmax(self, node: Node) -> Node | None:
         """Written out with its shift, it would show `z - np.max(z)` twice."""
-        e, total = node.args
-        if (op_name(node), op_name(e), op_name(total)) != ("divide", "exp", "sum"):
+        e, below = node.args
+        if (op_name(node), op_name(e), op_name(below)) != ("divide", "exp", "sum"):
             return None
-        lines_up = total.settings["keepdims"] or not total.shape
-        z = _unshifted(e.args[0], axis := total.settings["axis"])
-        return (
-            self._make("softmax", node, z, axis=axis)
-            if z and total.args[0] is e and lines_up
-            else None
-        )
+        lines_up = below.args[0] is e and (below.settings["keepdims"] or not below.shape)
+        z = _unshifted(e.args[0], axis := below.settings["axis"])
+        return self._make("softmax", node, z, axis=axis) if z and lines_up else None
 
     def _branches(self, node: Node) -> Node | None:
         """`np.where(c, g, 0) * a + np.where(c, 0, g) * b` is `np.where(c, g * a, g * b)`."""
@@ -152,7 +147,8 @@ class Textbook:
         """A column that was a vector, times a vector. A further vector joins the second one."""
         if len(node.shape) != 2 or len(node.args[-1].shape) != 1 or len(node.args) != 2:
             return None
-        (left, scales), v = without_scales(node.args[0]), node.args[1]
+        [term] = terms(node.args[0], lambda x: len(parts_of(x)) == 1)
+        left, v = term.node, node.args[1]
         if is_outer(left) and v.size == left.shape[1]:
             v = self.builder.arithmetic(op_name(node) or "", left.args[1].args[0], v)
             left = left.args[0]
@@ -166,7 +162,7 @@ class Textbook:
                 for x, shape in ((u, (u.size, 1)), (v, (1, v.size)))
             ]
             self._outers[u, v] = self._make("matmul", node, column, row)
-        return with_scales(self.builder, self._outers[u, v], scales)
+        return total(self.builder, [term._replace(node=self._outers[u, v])])
 
     def _scale_first(self, node: Node) -> Node | None:
         """`2 * (A @ x)` reads better without its brackets."""
@@ -190,26 +186,24 @@ class Textbook:
             for second in _readings(node.args[1]):
                 (A, is_transposed, x, on_the_left), (B, other, *same) = first, second
                 if A is B and is_transposed != other and same == [x, on_the_left]:
-                    both = [A, self._make("transpose", A, A, axes=(1, 0))]
-                    total = self._make(op_name(node) or "", A, *both[:: -1 if is_transposed else 1])
-                    if op_name(node) == "add":
-                        total = self._make("add", A, *both)
-                    return self._make("matmul", node, *((total, x) if on_the_left else (x, total)))
+                    name, both = (
+                        op_name(node) or "",
+                        [A, self._make("transpose", A, A, axes=(1, 0))],
+                    )
+                    M = self._make(name, A, *both[:: -1 if is_transposed and name != "add" else 1])
+                    return self._make("matmul", node, *((M, x) if on_the_left else (x, M)))
         return None
 
     def _joined(self, node: Node) -> Node | None:
         """Slices that fill an array side by side, as the gates of an LSTM do, are joined."""
-        terms, pieces = [(node, False)], defaultdict(list)
-        for term, negative in terms:
-            name = op_name(term)
-            if term.shape != node.shape or len(terms) > 2 * MOST_TERMS:
+        pieces, opened = defaultdict(list), itertools.count()
+        for term in terms(node, lambda x: x.shape == node.shape and next(opened) < MOST_OPS):
+            x = term.node
+            if op_name(x) != "scatter" or len(x.args) != 1 or x.shape != node.shape:
                 return None
-            if name in ("add", "subtract"):
-                terms += [(term.args[0], negative), (term.args[1], negative != (name != "add"))]
-            elif piece := self._piece(term):
-                pieces[piece[0]].append((piece[1], negative))
-            else:
+            if not (place := _on_one_axis(x.settings["indices"][0], x.shape)):
                 return None
+            pieces[place].append(term._replace(node=x.args[0]))
         places = sorted(pieces)
         axis, is_stack = places[0][:2]
         starts = (0, *[place[3] for place in places])
@@ -217,24 +211,9 @@ class Textbook:
             return None
         if starts[-1] != node.shape[axis] or len(places) < 2:
             return None
-        parts = [functools.reduce(self._added, pieces[place], None) for place in places]
+        parts = [total(self.builder, pieces[place]) for place in places]
         settings = {"axis": axis} if is_stack else {"axis": axis, "starts": starts}
-        return self._make("stack" if is_stack else "concatenate", node, *parts, **settings)  # type: ignore[arg-type]
-
-    def _added(self, total: Node | None, term: tuple[Node, bool]) -> Node:
-        node, negative = term
-        if total is None:
-            return self.builder.arithmetic("negative", node) if negative else node
-        return self.builder.arithmetic("subtract" if negative else "add", total, node)
-
-    def _piece(self, term: Node) -> tuple[tuple[int, bool, int, int], Node] | None:
-        """For a number times a scatter on one axis: where it goes, and its values."""
-        term, scales = without_scales(term)
-        if op_name(term) != "scatter" or len(term.args) != 1:
-            return None
-        if not (place := _on_one_axis(term.settings["indices"][0], term.shape)):
-            return None
-        return place, with_scales(self.builder, term.args[0], scales)
+        return self._make("stack" if is_stack else "concatenate", node, *parts, **settings)
 
 
 def _over(axis: tuple[int, ...], keepdims: bool) -> Settings:
@@ -247,34 +226,6 @@ def _unshifted(node: Node, axis: tuple[int, ...]) -> Node | None:
         return None
     lines_up = top.settings == _over(axis, True) or not top.shape
     return node.args[0] if lines_up and top.args[0] is node.args[0] else None
-
-
-def scaled_operand(node: Node) -> Node | None:
-    """The array x, if the node is `-x`, or x times or over a number."""
-    name, arrays = op_name(node), [x for x in node.args if x.shape]
-    scales = name in ("negative", "multiply") or (name == "divide" and not node.args[1].shape)
-    return arrays[0] if scales and len(arrays) == 1 else None
-
-
-def without_scales(node: Node) -> tuple[Node, list[Node]]:
-    """The x of `-2 * x / N`, and the nodes around it, the innermost first."""
-    scales: list[Node] = []
-    while inner := scaled_operand(node):
-        node, scales = inner, [node, *scales]
-    return node, scales
-
-
-def with_scales(builder: Builder, node: Node, scales: Sequence[Node]) -> Node:
-    """The same signs and numbers around another node."""
-    if is_constant(node) and node.value == 1:
-        node = builder.number(1)
-    for scale in scales:
-        if op_name(scale) == "multiply" and node is builder.number(1):
-            node = next(x for x in scale.args if not x.shape)
-        else:
-            args = [node if x.shape else x for x in scale.args]
-            node = builder.arithmetic(op_name(scale) or "", *args)
-    return node
 
 
 def _readings(product: Node) -> list[tuple[Node, bool, Node, bool]]:

@@ -12,15 +12,13 @@ from ....engine.node import Node, topological_order
 from ....engine.op import Array
 from ....graph.build import call
 from ....graph.primitive import op_name
-from ....graph.rewrite import rewrite
 from ....ops.basic.indexing import Index
 from ...expressions import NamedNumber, Symbol
 from ...worked import arithmetic
 from ...worked.example import Row, Worked
-from ..statements import Assign, For, Statement
-from ..text import Line, with_temporaries
+from ..statements import Assign, For, Statement, assignments, with_temporaries
 from .layout import LINE, Math, bracketed, broken, matrix, width
-from .names import Name, escaped, number
+from .names import escaped, number
 from .printer import Printer
 from .recurrences import as_mathematics, with_turns
 from .symbols import Symbols
@@ -50,8 +48,8 @@ def forward_statements(printer: Printer) -> list[Statement]:
     d = printer.derivation
     names = (f"s{n}" for n in itertools.count(1) if f"s{n}" not in d.graph.names.taken)
     lines = [(step.symbol, d.textbook(step.forward)) for step in d.steps if step.forward]
-    parts = [part for line in lines for part in _by_parts(*line)]
-    return [*_without_short_parts(printer, with_temporaries(parts, names.__next__))]  # type: ignore[arg-type]
+    parts = [Assign(*part) for line in lines for part in _by_parts(*line)]
+    return _with_names(printer, parts, names)
 
 
 def _by_parts(array: Symbol, value: Node) -> list[tuple[Node, Node]]:
@@ -72,27 +70,25 @@ def _by_parts(array: Symbol, value: Node) -> list[tuple[Node, Node]]:
 def backward_statements(printer: Printer) -> Sequence[Statement]:
     d, symbols = printer.derivation, printer.symbols
     if not d.rolled:
-        return _without_short_parts(printer, d.statements)
+        return _with_names(printer, d.listing.equations, d.temporaries())
     symbols.meet(d.block, [step for step in d.steps if step.node is not d.J])
     return as_mathematics(d.block, symbols.is_family) or d.block
 
 
-def _without_short_parts(printer: Printer, lines: Sequence[Line]) -> list[Assign]:
+def _with_names(
+    printer: Printer, block: Sequence[Statement], names: Iterator[str]
+) -> list[Statement]:
     """A one-hot matrix or an inverse transpose is long as code, but needs no name in print."""
-    d, kept, short = printer.derivation, list[Assign](), dict[Node, Node]()
-    named = {x for step in d.steps for x in (step.symbol, step.gradient_symbol)}
-    numbers = itertools.count(1)
-    for target, value in lines:
-        [value] = rewrite([value], lambda node: node, short)
-        if target in named or target.args:
-            kept.append(Assign(target, value))
-        elif width(printer.sides(value)[0]) <= SHORT and len(topological_order([value])) <= SHORT:
-            short[target] = value
-        else:
-            kept.append(Assign(target, value))
-            printer.symbols.letters.add(target.typed[0])
-            printer.symbols.names[target.typed] = Name(target.typed[0], str(next(numbers)))
-    return kept
+
+    def new_name() -> str:
+        name = next(names)
+        printer.symbols.letters.add(name[0])
+        return name
+
+    def is_brief(node: Node) -> bool:
+        return len(topological_order([node])) <= SHORT and width(printer.sides(node)[0]) <= SHORT
+
+    return [*with_temporaries([*assignments(block)], new_name, is_brief=is_brief)]
 
 
 def _block(

@@ -1,0 +1,66 @@
+"""A formula taken apart into terms, each with its sign and the numbers that scale it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ...engine.node import Node
+from ...graph.build import is_constant
+from ...graph.primitive import op_name
+from ..expressions import Builder
+
+
+class Term(NamedTuple):
+    """`-(2 * x / N)` is x, negative, within the scales `2 * x` and `2 * x / N`."""
+
+    node: Node
+    negative: bool = False
+    scales: tuple[Node, ...] = ()
+
+
+def parts_of(node: Node) -> Sequence[Node]:
+    """The two sides of a sum; or the array x of `-x`, or of x times or over a number."""
+    name, arrays = op_name(node), [x for x in node.args if x.shape]
+    if name in ("add", "subtract"):
+        return node.args
+    scales = name in ("negative", "multiply") or (name == "divide" and not node.args[1].shape)
+    return arrays if scales and len(arrays) == 1 else ()
+
+
+def terms(root: Node, opens: Callable[[Node], bool]) -> Iterator[Term]:
+    """From left to right. A sum or a multiple is taken apart only if `opens` holds for it."""
+    waiting = [Term(root)]
+    while waiting:
+        node, negative, scales = term = waiting.pop()
+        match op_name(node), parts_of(node) if opens(node) else ():
+            case name, (x, y):
+                waiting.append(Term(y, negative != (name == "subtract"), scales))
+                waiting.append(Term(x, negative, scales))
+            case "negative", (x,):
+                waiting.append(Term(x, not negative, scales))
+            case _, (x,):
+                waiting.append(Term(x, negative, (node, *scales)))
+            case _:
+                yield term
+
+
+def total(builder: Builder, parts: Iterable[Term]) -> Node:
+    """The reverse of `terms`."""
+    (result, negative), *rest = [(_scaled(builder, x), x.negative) for x in parts]
+    result = builder.arithmetic("negative", result) if negative else result
+    for node, negative in rest:
+        result = builder.arithmetic("subtract" if negative else "add", result, node)
+    return result
+
+
+def _scaled(builder: Builder, term: Term) -> Node:
+    node, one = term.node, builder.number(1)
+    node = one if is_constant(node) and node.value == 1 else node
+    for scale in term.scales:
+        if op_name(scale) == "multiply" and node is one:
+            node = next(x for x in scale.args if not x.shape)
+        else:
+            args = [node if x.shape else x for x in scale.args]
+            node = builder.arithmetic(op_name(scale) or "", *args)
+    return node
