@@ -127,8 +127,8 @@ def test_memory_is_flat_without_the_garbage_collector():
 
     gc.disable()
     try:
-        before = blocks_after(1000)
-        assert blocks_after(1000) - before < 500
+        before = blocks_after(2000)  # by then Python's free lists are full
+        assert blocks_after(500) - before < 250
     finally:
         gc.enable()
 

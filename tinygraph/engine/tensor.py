@@ -20,9 +20,9 @@ from weakref import ref
 
 import numpy as np
 
-from .node import Node, topological_order
+from .node import Node
 from .op import Array, Op, Settings
-from .walk import Deferred, Gradients, add, walk
+from .walk import Deferred, Gradients, add, backward_order, walk
 
 
 class Mode(threading.local):
@@ -97,7 +97,7 @@ class Tensor(_LikeArray):
         left out. With `accumulate=True` the results are added to the old `.grad`.
         """
         interpreter = mode.interpreter
-        order = topological_order([interpreter.node_of(self)], keep=needs_grad)
+        order = backward_order(interpreter.node_of(self))
         for node, g in interpreter.gradients(order, grad).items():
             if g is None:
                 g = np.zeros(node.shape, node.dtype)
@@ -117,8 +117,8 @@ class Interpreter:
             arg = x._node if isinstance(x, Tensor) and x._link is None else self.node_of(x)
             args.append(arg)
             values.append(arg.value)
-            if arg.requires_grad:
-                requires_grad = op.differentiable and mode.grad
+            requires_grad = requires_grad or arg.requires_grad
+        requires_grad = requires_grad and op.differentiable and mode.grad
 
         value = op.forward(*values, **settings)
         node = Node(op, tuple(args), value.shape, value.dtype, settings, value, requires_grad)

@@ -14,14 +14,29 @@ from .op import Array
 Gradients: TypeAlias = dict[Node, Any]
 
 
+def backward_order(root: Node, since: int = -1) -> list[Node]:
+    """`root` and the nodes that its gradient flows to, oldest first.
+
+    A node is made after its arguments, so that is a topological order. The search does not look
+    behind a node whose serial number is below `since`.
+    """
+    order, seen = [root], {root}
+    for node in order:  # the list grows as we go
+        for x in node.args if node.serial > since else ():
+            if x.requires_grad and x not in seen:
+                seen.add(x)
+                order.append(x)
+    return sorted(order, key=attrgetter("serial"))
+
+
 def send(node: Node, i: int, g: Array) -> Array | None:
     """One step of the chain rule: what argument i gets when the gradient `g` arrives at `node`."""
     op, args = node.op, node.args
     assert op is not None
-    is_simple = len(op.rules) == len(args) <= 2 and not node.settings
-    if not (is_simple and (rule := op.rules[i])):
+    n = len(args)
+    if n > 2 or node.settings or n != len(op.rules) or not (rule := op.rules[i]):
         part = op.vjp(i, g, node.value, operands_of(node), node.settings)
-    elif len(args) == 2:  # the last two branches do the same as the first, only faster
+    elif n == 2:  # the last two branches do the same as the first, only faster
         part = rule(g, node.value, args[0].value, args[1].value)
     else:
         part = rule(g, node.value, args[0].value)
@@ -54,7 +69,7 @@ def walk(
             # An argument that needs no gradient, such as the data, is not in the order.
             if x in grads and (part := send(node, i, g)) is not None:
                 # A node that is used several times gets the sum of what its users send.
-                grads[x] = part if grads[x] is None else add(grads[x], part)
+                grads[x] = part if (total := grads[x]) is None else add(total, part)
         if retain is not None and node not in retain:
             grads[node] = None
     return grads

@@ -10,8 +10,9 @@ import numpy as np
 from ..common.data import FLOAT, snapshot, value_of
 from ..common.nesting import nesting
 from ..common.trees import tree_map
-from ..engine.node import NO_SETTINGS, Node, next_serial, topological_order
+from ..engine.node import NO_SETTINGS, Node, next_serial
 from ..engine.op import Array
+from ..engine.walk import backward_order
 from ..frontend.interpreter import mode
 from ..frontend.tensor import Tensor
 from ..frontend.views import unshared
@@ -77,17 +78,10 @@ class Tape:
 
     def _order(self, out: Node) -> Order:
         if out not in self._orders:
-            start, variables, depends_on_outside = self.start, self.variables, False
-
-            def inside(node: Node) -> bool:
-                nonlocal depends_on_outside
-                if node.requires_grad and (node in variables or (node.op and node.serial > start)):
-                    return True
-                depends_on_outside |= node.requires_grad
-                return False
-
-            own = topological_order([out], keep=inside) if inside(out) else []
-            self._orders[out] = Order(own, depends_on_outside)
+            start, variables = self.start, self.variables
+            nodes = backward_order(out, since=start) if out.requires_grad else []
+            own = [x for x in nodes if (x.op and x.serial > start) or x in variables]
+            self._orders[out] = Order(own, len(own) < len(nodes))
         return self._orders[out]
 
     def is_open(self, out: object) -> bool:
