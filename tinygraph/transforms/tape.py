@@ -47,6 +47,7 @@ class Tape:
         args = list(args)
         several = type(argnums) is not int and isinstance(argnums, Sequence)
         positions = _positions(argnums, several, len(args))
+        self._began = next_serial()
         outer_grad, mode.grad = mode.grad, True
         nesting.transforms += 1
         try:
@@ -79,7 +80,7 @@ class Tape:
     def _order(self, out: Node) -> Order:
         if out not in self._orders:
             start, variables = self.start, self.variables
-            nodes = backward_order(out, since=start) if out.requires_grad else []
+            nodes = backward_order(out, since=self._began) if out.requires_grad else []
             own = [x for x in nodes if (x.op and x.serial > start) or x in variables]
             self._orders[out] = Order(own, len(own) < len(nodes))
         return self._orders[out]
