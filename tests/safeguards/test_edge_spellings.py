@@ -203,6 +203,21 @@ def test_no_grad_keeps_no_long_history(step):
         gc.enable()
 
 
+@pytest.mark.parametrize("entry", ["p[i, i % 4]", "p[i][i % 4]"])
+def test_a_loop_over_the_examples_takes_the_log_softmax_once(entry):
+    z = tg.parameter(np.random.default_rng(0).normal(size=(300, 4)) * 1000)
+    p = tg.softmax(z, 1)
+    with tg.no_grad():  # which must not be mistaken for the one with a gradient
+        np.log(p[0, 0])
+    J = sum(np.log(eval(entry, {"p": p, "i": i})) for i in range(300))
+    assert sum(node.size for node in history([J.node], routes=True)) < 10 * z.size
+    J.backward()
+    assert_close(z.grad, np.eye(4)[np.arange(300) % 4] - p.value, 1e-12)
+    node = weakref.ref(p.node)
+    del p, J
+    assert node() is None
+
+
 def test_a_copy_of_a_stable_graph_has_its_own_routes():
     z = tg.parameter([1000.0, -1000])
     z, J = copy.deepcopy((z, tg.log_loss(1 / (1 + np.exp(-z)), [0, 1])))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from .blame import blame, is_finite
 from .masks import Masks, meets_cusp
 from .patterns import tensor
 
-_value = attrgetter("value")
+_value = operator.attrgetter("value")
 
 
 def _record(node: Node, i: int, g: Array) -> Array | None:
@@ -100,33 +101,36 @@ def bypassed_terms(node: Routed, g: Array, record: bool = False) -> Iterator[tup
     """The chain rule along the ops as written, as far as the route bypasses them."""
     get: Callable[[Node], Array] = tensor if record else _value
     paths: list[tuple[Node, Array | Term]] = [(node, g)]
+    bypassed = set(node.bypassed)
     for result, incoming in paths:
         written = as_written(result)
-        operands = None
-        for i, x in enumerate(written.args):
-            if x in node.bypassed and written.op and written.op.differentiable:
-                operands = operands or list(operands_of(written, get))
-                term = Term(written.op, i, incoming, get(result), operands, written.settings)
-                paths.append((x, term))
-                yield x, term
+        op, args = written.op, written.args
+        if op and op.differentiable and not bypassed.isdisjoint(args):
+            out, operands = get(result), [*map(get, args)]
+            for i, x in enumerate(args):
+                if x in bypassed:
+                    paths.append(
+                        (x, term := Term(op, i, incoming, out, operands, written.settings))
+                    )
+                    yield x, term
 
 
 class Sum(Deferred):
     """Gradients that are added up when the total is read."""
 
-    def __init__(self, *terms: Array | Deferred | None) -> None:
-        self.terms = terms
+    def __init__(self, first: Array | Deferred | None) -> None:
+        self.terms = [] if first is None else [first]
 
     def __add__(self, other: Array | Deferred) -> Sum:
-        return Sum(*self.terms, other)
+        self.terms.append(other)
+        return self
 
     def compute(self) -> Array:
         with gradients_flow(False):
             return self.total()
 
     def total(self) -> Array:
-        first, *rest = [computed(term) for term in self.terms if term is not None]
-        return sum(rest, first)
+        return functools.reduce(operator.add, map(computed, self.terms))
 
 
 def add_bypassed(grads: Gradients, routes: Sequence[Node], record: bool = False) -> None:
@@ -136,5 +140,6 @@ def add_bypassed(grads: Gradients, routes: Sequence[Node], record: bool = False)
         assert isinstance(node, Routed)
         for x, term in bypassed_terms(node, g, record):
             if x.requires_grad or x in grads:
-                before = grads.get(x)
-                grads[x] = before + term if isinstance(before, Sum) else Sum(before, term)
+                if type(total := grads.get(x)) is not Sum:
+                    total = grads[x] = Sum(total)
+                total.terms.append(term)

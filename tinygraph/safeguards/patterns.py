@@ -15,6 +15,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from ..ops.course import add
 from ..ops.operands import cast
 
 DEPTH = 6  # how many steps back a table is applied to its own result, or two nodes are compared
+LARGE = 1024  # entries
 
 Route = tuple[Node, list[Node]]  # the same value computed another way, and the nodes it bypasses
 
@@ -161,6 +163,22 @@ class _Match:
         return None if result is None else (result._node, bypassed)
 
 
+_large_matches: WeakKeyDictionary[Node, dict[tuple[Table, bool], Route]] = WeakKeyDictionary()
+
+
+def _match_once(table: Table, node: Node, depth: int) -> Route | None:
+    """A loop over `log(p[i])` must not compute the log of all of p at each turn."""
+    if node.size <= LARGE:
+        return _match_table(table, node, depth)
+    known, key = _large_matches.setdefault(node, {}), (table, mode.grad)
+    if key not in known:
+        if not (found := _match_table(table, node, depth)):
+            return None
+        known[key] = found[0], [x for x in found[1] if x is not node]  # so that it can be freed
+    result, bypassed = known[key]
+    return result, [node, *bypassed]
+
+
 def _match_table(table: Table, node: Node, depth: int) -> Route | None:
     if not depth or not node.args:
         return None
@@ -170,7 +188,7 @@ def _match_table(table: Table, node: Node, depth: int) -> Route | None:
         return None
     args, bypassed = list(node.args), [node]
     for i in range(len(args))[moved]:
-        if args[i].dtype.kind != "f" or not (found := _match_table(table, args[i], depth - 1)):
+        if args[i].dtype.kind != "f" or not (found := _match_once(table, args[i], depth - 1)):
             return None
         args[i] = found[0]
         bypassed += found[1]
