@@ -30,6 +30,7 @@ FUNCTIONS = {
     r"\exp": np.exp, r"\log": np.log, r"\tanh": np.tanh, r"\sin": np.sin, r"\cos": np.cos,
     r"\sigma": scipy.special.expit, r"\max": np.maximum, r"\det": np.linalg.det,
     r"\mathrm{erf}": scipy.special.erf, r"\mathrm{sign}": np.sign, r"\mathrm{tr}": np.trace,
+    r"\mathrm{diag}": lambda x: printed(np.diag(x.squeeze())),
     r"\mathrm{relu}": lambda x: np.maximum(x, 0),
     r"\mathrm{softplus}": lambda x: np.logaddexp(x, 0),
     r"\mathrm{softmax}": lambda x, axis=None: scipy.special.softmax(x, axis),
@@ -261,11 +262,15 @@ class Reader:
             signs.append(RELATIONS[self.rest.pop(0)])
             sides.append(self.sum())
         pairs = list(zip(signs, itertools.pairwise(sides)))
-        holds = lambda at: math.prod(entrywise(f, x(at), y(at)) for f, (x, y) in pairs)
+        all_hold = lambda at: math.prod(entrywise(f, x(at), y(at)) for f, (x, y) in pairs)
+        holds = all_hold if signs else sides[0]
         if self.take(r"\text{ and }"):
             more = self.relation()
             return lambda at: holds(at) * more(at)
-        return holds if signs else sides[0]
+        if self.take(r"\text{ or }"):
+            other = self.relation()
+            return lambda at: np.maximum(holds(at), other(at))
+        return holds
 
     def atom(self):
         is_call = self.rest[0] in FUNCTIONS and self.rest[1] == "("

@@ -59,6 +59,14 @@ PROGRAMS = {
     "(X - X.mean(axis=0)) / np.sqrt(np.mean(X**2, axis=0) + 1e-5)": None,
     "tg.softmax(X, axis=1) @ W": None,
     "np.einsum('ij,jk->ki', X, W)": None,
+    "np.var(X, axis=0, ddof=1)": None,
+    "np.std(X, ddof=2)": None,
+    "np.diag(A)": r"\mathrm{out} = \mathrm{diag}(A)",
+    "(A @ B).T @ u": r"dB = A^{T} \, u \, d\mathrm{out}^{T}",
+    "u @ np.linalg.inv(A) @ v": r"\mathrm{out} = u^{T} \, A^{-1} \, v",
+    "X * ((X > 0) & (X < 1))": r"\mathrm{out} = X \odot [X > 0 \text{ and } X < 1]",
+    "X * (((X > 1) | (X < 0)) & (c > 0))": None,
+    "np.pad(u[2:] - u[:1], 1)[::-1][1:] * c[:2, 0]": None,
 }
 
 
@@ -80,6 +88,12 @@ def test_products_conform_and_both_sides_are_equal(program):
     read, unread = check_equations(d, run(d))
     assert read >= 4 and not unread
     assert not PROGRAMS[program] or PROGRAMS[program] in lines(d.latex(forward=True))
+
+
+def test_a_mask_is_an_index():
+    assert r"dX = \mathrm{scatter}_{[X > 0]}(d\mathrm{out})" in lines(
+        derivation("X[X > 0]").latex()
+    )
 
 
 def test_the_same_holds_for_random_graphs():

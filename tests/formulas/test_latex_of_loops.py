@@ -15,7 +15,7 @@ from tinygraph.formulas.output.indices import indices_of, map_index, with_indice
 from tinygraph.formulas.output.latex.document import backward_statements
 from tinygraph.formulas.output.latex.printer import Printer
 from tinygraph.formulas.output.latex.recurrences import SUM_OVER_TURNS, InTurn
-from tinygraph.formulas.output.statements import For
+from tinygraph.formulas.output.statements import For, assignments
 
 
 def derivation(name, T=7):
@@ -66,7 +66,7 @@ def solve(block, scope, known):
 def assert_it_gives_the_gradients(d):
     """Gives False for a loop that is left as a program."""
     block, known, expected = backward_statements(Printer(d)), dict(d.namespace), run(d)
-    if block is d.block:
+    if any(x.operator != "=" for x in assignments(block)):
         return False
     solve(block, {}, known)
     for step in d.lines:
@@ -97,6 +97,17 @@ def test_backpropagation_through_time():
         r"\quad dh^{(t - 1)}_{\mathrm{next}} = W^{T}_{hh} \, u^{(t)}_{1}",
         r"dW_{hy} = \sum_{t=0}^{T - 1} dy^{(t)} \, h^{(t)T}",
     } <= set(lines(derivation("CHARACTERS").latex()))
+
+
+def test_a_loop_that_looks_up_a_batch_of_words():
+    program = """
+E, W, h = new(6, 3), new(3, 3), np.zeros((2, 3))
+for words in rng.integers(6, size=(5, 2)).tolist():
+    h = np.tanh(E[words] + h @ W)
+J = np.sum(h)
+"""
+    d = tg.explain(execute(programs.SETUP + program)["J"])
+    assert assert_it_gives_the_gradients(d) and r"dE_{ij} = \sum_{t=0}^{4} \sum_{k} [" in d.latex()
 
 
 def test_the_forward_pass_has_the_same_names():

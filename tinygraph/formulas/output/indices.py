@@ -55,6 +55,13 @@ def integers(index: Index) -> list[int]:
     return found
 
 
+def without_ellipsis(index: Index, ndim: int) -> Index:
+    """The same index into an array of `ndim` axes, with a `:` for each that it leaves out."""
+    at = index.index(...) if ... in index else len(index)
+    left_out = ndim - sum(x is not None and x is not ... for x in index)
+    return (*index[:at], *[slice(None)] * left_out, *index[at + 1 :])
+
+
 def indices_of(node: Node) -> tuple[Index, ...]:
     if op_name(node) in ("getitem", "setitem"):
         return (node.settings["index"],)

@@ -28,9 +28,8 @@ def mathml(d: Derivation, node: Node, left: Node | None = None, sign: str = "=")
     """A formula of `d` as a `<math>` element; with `left`, the equation `left = node`."""
     if d not in _symbols:
         _symbols[d] = Symbols(d)
-    printer = Printer(d, _symbols[d])
-    printer.budget = MOST_OPS
-    sides = printer.sides(*[d.textbook(x) for x in (left, node) if x is not None])
+    nodes = [d.textbook(x) for x in (left, node) if x is not None]
+    sides = Printer(d, _symbols[d]).sides(*nodes, most_ops=MOST_OPS)
     return mathml_of(" = ".join(sides)).replace(">=</mo>", f">{html.escape(sign)}</mo>", 1)
 
 

@@ -21,7 +21,7 @@ from ..algebra.one_hot import is_diagonal
 from ..averaging import variance_of
 from ..expressions import FLOAT, Builder
 from .constants import Constants
-from .indices import IndexNames, indices_of, integers, with_indices
+from .indices import IndexNames, indices_of, integers, with_indices, without_ellipsis
 from .sums import parts_of, terms, total
 from .text import is_outer
 
@@ -257,9 +257,7 @@ def _on_one_axis(index: Index, shape: tuple[int, ...]) -> tuple[int, bool, int, 
     """The axis, whether the index takes it away, and the range that it covers there."""
     if any(getattr(n, "varies", False) for n in integers(index)) or None in index:
         return None
-    if Ellipsis in index:
-        at = index.index(Ellipsis)
-        index = (*index[:at], *[slice(None)] * (len(shape) - len(index) + 1), *index[at + 1 :])
+    index = without_ellipsis(index, len(shape))
     used = [(axis, item) for axis, item in enumerate(index) if item != slice(None)]
     if len(used) != 1:
         return None

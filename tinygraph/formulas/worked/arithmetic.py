@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from ...engine.op import Array
 from ...graph.primitive import facts, op_name
 from ...graph.rewrite import compute, evaluate, substitute
 from ..expressions import Symbol
-from ..output.text import Style, code
+from ..output.text import code
 
 if TYPE_CHECKING:
     from ..derivation import Derivation
@@ -110,17 +111,13 @@ class Arithmetic:
         enough = (n for n in range(digits, MOST_DIGITS) if adds_up(n)[possible].all())
         return next(enough, MOST_DIGITS)
 
-    def with_marks(self) -> tuple[Node, dict[Node, Array]]:
-        """The formula on new symbols, which a printer can tell from the rest; and their values.
-
-        An operand such as `xs[0]` is one symbol, so that only its own entries are shown.
-        """
+    def with_operands(self, leaf: Callable[[Array], Node]) -> Node:
+        """The formula with a `leaf` for each operand's numbers. `xs[0]` is one operand."""
         values: dict[Node, Array] = dict(self.operands.items())
         for node in topological_order([self.formula]):
             if op_name(node) == "getitem" and all(x in values for x in node.args):
                 values[node] = np.asarray(compute(node, [values[x] for x in node.args]))
-        marks: dict[Node, Node] = {x: Symbol(f"\0{i}\0", x) for i, x in enumerate(values)}
-        return substitute(self.formula, marks), {marks[x]: value for x, value in values.items()}
+        return substitute(self.formula, {node: leaf(x) for node, x in values.items()})
 
     @property
     def is_small(self) -> bool:
@@ -131,13 +128,11 @@ class Arithmetic:
         if self.only_moves:
             return table(self.result, digits)
         result, needed = table(self.shown, digits), self.digits_needed(digits)
-        # The formula is printed with a mark for each operand, and the numbers replace the marks.
-        marked, by_mark = self.with_marks()
-        values = list(by_mark.values())
-        pieces = code(marked, d.graph.names.supply, Style()).split("\0")
+        # A table of several lines cannot simply stand in a line of code, so it is marked.
+        marked = self.with_operands(lambda x: Symbol(f"\0{table(x, needed)}\0", x))
+        pieces = code(marked, d.graph.names.supply).split("\0")
         for i in range(1, len(pieces), 2):
             before, after = "".join(pieces[:i]), pieces[i + 1]
-            pieces[i] = table(values[int(pieces[i])], needed)
             if pieces[i][0] == "-" and (re.search(r"[-+*/] ?$", before) or after[:1] in ("*", ".")):
                 pieces[i] = f"({pieces[i]})"
         worked = side_by_side(*pieces)

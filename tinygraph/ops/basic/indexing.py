@@ -58,7 +58,7 @@ def split_index(key: object) -> tuple[Index, list[Array]]:
     return tuple(index), arrays
 
 
-def join_index(index: Index, arrays: Iterable[Array]) -> Index:
+def join_index(index: Index, arrays: Iterable[Array | Node]) -> Index:
     """The reverse of `split_index`. It takes from `arrays` only as many as it needs."""
     arrays = iter(arrays)
     return tuple([next(arrays) if item is ARRAY else item for item in index])

@@ -1,4 +1,4 @@
-"""Which formulas can be written with whole matrices, and which need indices.
+"""Which formulas can be written with whole matrices, and how.
 
 NumPy's `*` broadcasts, and its vectors are neither rows nor columns. In print a vector is a column,
 and ⊙ joins two arrays of one shape. What does not fit those rules is written entry by entry.
@@ -6,24 +6,28 @@ and ⊙ joins two arrays of one shape. What does not fit those rules is written 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ....engine.node import Node
-from ....graph.build import call
+from ....graph.build import call, with_args
 from ....graph.primitive import OPS, Primitive, facts, op_name
-from ...algebra.one_hot import one_hot_labels
+from ....ops.basic.indexing import ARRAY
+from ...algebra.one_hot import EYE, one_hot_labels
 from ..indices import indices_of
+from ..textbook import DIAG
 
 TRACE = Primitive(np.trace, "trace", latex=r"\mathrm{tr}")
-IDENTITY = Primitive(np.eye, "eye")
 
 
 def in_usual_ops(node: Node) -> Node:
     """The same value, in ops that mathematics has a notation for. For `rewrite`."""
     x, y = (node.args[0], node.args[-1]) if node.args else (node, node)
     match op_name(node):
+        case "add" | "subtract" if x.weak and x.value == 0:  # the start of a sum in a loop
+            return y if op_name(node) == "add" else call("negative", y)
         case "square":
             return call("power", x, 2)
         case "reciprocal":
@@ -37,29 +41,27 @@ def in_usual_ops(node: Node) -> Node:
         case "weighted_inverse":
             return call("divide", x, y)
         case "solve":
-            inverse = Node(OPS["inv"], (x,), x.shape, x.dtype)
-            return call("matmul", inverse, y)
+            return call("matmul", Node(OPS["inv"], (x,), x.shape, x.dtype), y)
         case "logsumexp":
             return call("log", call("sum", call("exp", x), **node.settings))
         case "norm" if node.size > 1:
             return call("sqrt", call("sum", call("power", x, 2), **node.settings))
-        case "var" | "std" if "ddof" not in node.settings:
-            mean = call("mean", x, axis=node.settings["axis"], keepdims=True)
-            variance = call("mean", call("power", call("subtract", x, mean), 2), **node.settings)
-            return variance if op_name(node) == "var" else call("sqrt", variance)
-        case "transpose" if list(node.settings["axes"]) == sorted(node.settings["axes"]):
-            return x
+        case "var":
+            return _variance(x, **node.settings)
+        case "std":
+            return call("sqrt", _variance(x, **node.settings))
         case "getitem" | "scatter" if len(node.args) == 1 and _keeps_all_entries(node):
             return call("reshape", x, shape=node.shape)
         case "getitem" if op_name(x) == "slogdet" and node.settings["index"] == (1,):
-            determinant = Node(OPS["det"], x.args, node.shape, node.dtype)
-            return call("log", call("absolute", determinant))
+            return call("log", call("absolute", Node(OPS["det"], x.args, node.shape, node.dtype)))
         case "where" if x.dtype == bool and [_number(y) for y in node.args[1:]] in ([1, 0], [0, 1]):
             return x if _number(y) == 0 else call("subtract", 1, x)
-        case "sum" if not node.shape and (square := _diagonal_of(x)):
-            return Node(TRACE, (square,), (), node.dtype)
+        case "getitem" if square := _diagonal_of(node):
+            return Node(DIAG, (square,), node.shape, node.dtype)
+        case "sum" if not node.shape and x.op is DIAG and len(x.shape) == 1:
+            return Node(TRACE, x.args, (), node.dtype)
         case "diag" if op_name(x) == "broadcast_to" and not x.args[0].shape:
-            return call("multiply", x.args[0], call(IDENTITY, x.size))
+            return call("multiply", x.args[0], call(EYE, x.size))
         case "astype" if node.dtype.kind == "f":
             return x
         case "stop_gradient" | "positive" | "identity":
@@ -67,19 +69,19 @@ def in_usual_ops(node: Node) -> Node:
     return node
 
 
+def _variance(x: Node, axis: tuple[int, ...], keepdims: bool, ddof: int = 0) -> Node:
+    squares = call("power", call("subtract", x, call("mean", x, axis=axis, keepdims=True)), 2)
+    total = call("sum" if ddof else "mean", squares, axis=axis, keepdims=keepdims)
+    return call("divide", total, math.prod(x.shape[a] for a in axis) - ddof) if ddof else total
+
+
 def _diagonal_of(node: Node) -> Node | None:
-    """The matrix, if `node` takes every (n + 1)-th of its n × n entries, as `np.trace` does."""
-    if (
-        op_name(node) != "getitem"
-        or len(node.args) > 1
-        or op_name(flat := node.args[0]) != "reshape"
-    ):
-        return None
-    square, n = flat.args[0], node.size
-    if square.shape != (n, n):
+    """The matrix, if `node` takes every (n + 1)-th of its n × n entries, as `np.diag` does."""
+    flat, n = node.args[0], node.size
+    if node.args[1:] or op_name(flat) != "reshape" or flat.args[0].shape != (n, n):
         return None
     picked = np.arange(n * n).reshape(flat.shape)[node.settings["index"]]
-    return square if np.array_equal(picked, np.arange(n) * (n + 1)) else None
+    return flat.args[0] if np.array_equal(picked, np.arange(n) * (n + 1)) else None
 
 
 def _number(node: Node) -> object:
@@ -102,13 +104,13 @@ def moves_unit_axes(node: Node) -> bool:
     return op_name(node) == "reshape" and _long_axes(node) == _long_axes(node.args[0])
 
 
-def outer_factors(node: Node) -> tuple[Node, Node] | None:
-    """The column and the other vector, if `node` multiplies them by broadcasting."""
+def _column_of_outer(node: Node) -> Node | None:
+    """The column, if `node` multiplies one with a row or a vector by broadcasting."""
     if op_name(node) == "multiply" and len(node.shape) == 2 and 1 not in node.shape:
         rows, columns = node.shape
         for x, y in (node.args, node.args[::-1]):
             if x.shape == (rows, 1) and y.shape in ((columns,), (1, columns)):
-                return x, y
+                return x
     return None
 
 
@@ -118,16 +120,14 @@ def is_unit_vector(node: Node) -> bool:
 
 def has_mask(node: Node) -> bool:
     """Whether it reads or writes at a boolean index, for which there is no index notation."""
-    values = len(node.settings["indices"]) if "indices" in node.settings else 1
-    return any(x.dtype == bool for x in node.args[values + (op_name(node) == "setitem") :])
+    count = sum(index.count(ARRAY) for index in indices_of(node))
+    return any(x.dtype == bool for x in node.args[len(node.args) - count :])
 
 
 def is_whole(node: Node, args_are: Sequence[bool]) -> bool:
     """Whether it can be written without indices of its own. For `fold`."""
     name, shapes = op_name(node), [x.shape for x in node.args]
-    if node.size == 1 or not node.args:
-        return True
-    if is_unit_vector(node) or (name in ("scatter", "setitem", "getitem") and has_mask(node)):
+    if node.size == 1 or not node.args or is_unit_vector(node) or has_mask(node):
         return True
     if name in ("scatter", "setitem", "where", "one_hot", "arange") or facts(node).reduces:
         return False
@@ -143,9 +143,37 @@ def is_whole(node: Node, args_are: Sequence[bool]) -> bool:
         stretched = [x for x in node.args if x.size != 1 and x.shape != node.shape]
         # As the courses do, W X + b adds a bias to each example.
         is_bias = name in ("add", "subtract") and len(node.shape) == 2 and len(stretched) == 1
-        fits = not stretched or bool(outer_factors(node))
+        fits = not stretched or bool(_column_of_outer(node))
         if is_bias and not stretched[0].args and stretched[0].size < node.size:
             fits = node.shape in shapes
     else:
         return True  # a function of whole arrays, such as an inverse
     return fits and all(args_are)
+
+
+def with_columns(node: Node, args: Sequence[Node]) -> Node:
+    """A whole array in the notation where a vector is a column. Its `args` are so already."""
+    name, x = op_name(node), node.args[0]
+    product = lambda *factors: Node(OPS["matmul"], factors, node.shape, node.dtype)
+    is_row = lambda x: len(x.shape) == 2 and x.shape[0] == 1
+    if column := _column_of_outer(node):
+        u, v = args if column is x else args[::-1]
+        return product(u, v if any(map(is_row, node.args)) else transposed(v))
+    if name == "matmul" and len(x.shape) == 1:  # v @ M is Mᵀ v, and u @ v is uᵀ v
+        u, v = args[::-1] if node.shape else args
+        return product(transposed(u), v)
+    if name == "transpose" or moves_unit_axes(node):
+        return transposed(args[0]) if name == "transpose" or is_row(node) != is_row(x) else args[0]
+    if name == "inv" and op_name(args[0]) == "transpose":
+        return transposed(with_args(node, args[0].args))
+    return with_args(node, args)
+
+
+def transposed(x: Node) -> Node:
+    """Of a matrix or a column. (Aᵀ B)ᵀ is Bᵀ A."""
+    name, shape = op_name(x), (*x.shape, 1)[1::-1]
+    if x.size == 1 or name == "transpose":
+        return x if x.size == 1 else x.args[0]
+    if name == "matmul" and "transpose" in map(op_name, x.args):
+        return Node(x.op, tuple(map(transposed, x.args[::-1])), shape, x.dtype)
+    return Node(OPS["transpose"], (x,), shape, x.dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -13,13 +12,22 @@ from ....engine.op import Array
 from ....graph.build import call
 from ....graph.primitive import op_name
 from ....ops.basic.indexing import Index
-from ...expressions import NamedNumber, Symbol
+from ...expressions import NamedNumber
 from ...worked import arithmetic
 from ...worked.example import Row, Worked
-from ..statements import Assign, For, Statement, assignments, with_temporaries
-from .layout import LINE, Math, bracketed, broken, matrix, width
+from ..statements import (
+    Assign,
+    For,
+    Statement,
+    changing,
+    in_place,
+    map_runs,
+    part,
+    with_temporaries,
+)
+from .layout import Math, bracketed, broken, matrix, width
 from .names import escaped, number
-from .printer import Printer
+from .printer import Numbers, Printer
 from .recurrences import as_mathematics, with_turns
 from .symbols import Symbols
 
@@ -27,32 +35,25 @@ if TYPE_CHECKING:
     from ...derivation import Derivation
 
 SHORT = 9  # letters, and nodes, in a shared part that is simply repeated
-SIGNS = {
-    "=": r"\leftarrow",
-    "+=": r"\mathrel{+}=",
-    "-=": r"\mathrel{-}=",
-    "add.at": r"\mathrel{+}=",
-}
+SIGNS = {"=": "=", "←": r"\leftarrow", "-=": r"\mathrel{-}="}
+SIGNS |= dict.fromkeys(("+=", "add.at"), r"\mathrel{+}=")
 
 
 def aligned(d: Derivation, notation: str = "d", forward: bool = False) -> str:
     printer = Printer(d, Symbols(d, notation))
     backward = backward_statements(printer)
     blocks = [forward_statements(printer), backward] if forward else [backward]
-    lines = [[*_block(printer, block, changes=d.rolled and block is d.block)] for block in blocks]
-    return _environment([*lines, _notes(printer)])
+    return _environment([*([*_block(printer, block)] for block in blocks), _notes(printer)])
 
 
 def forward_statements(printer: Printer) -> list[Statement]:
-    """Parts that are shared or long get names that the backward pass does not use."""
     d = printer.derivation
-    names = (f"s{n}" for n in itertools.count(1) if f"s{n}" not in d.graph.names.taken)
     lines = [(step.symbol, d.textbook(step.forward)) for step in d.steps if step.forward]
-    parts = [Assign(*part) for line in lines for part in _by_parts(*line)]
-    return _with_names(printer, parts, names)
+    parts = [x for line in lines for x in _by_parts(*line)]
+    return _with_names(printer, parts, printer.symbols.temporaries("s"))
 
 
-def _by_parts(array: Symbol, value: Node) -> list[tuple[Node, Node]]:
+def _by_parts(array: Node, value: Node) -> list[Assign]:
     """An array that was filled part by part has an equation for each part."""
     writes: list[tuple[Index, Node]] = []
     earlier, times = value, np.zeros(value.shape, int)
@@ -63,53 +64,49 @@ def _by_parts(array: Symbol, value: Node) -> list[tuple[Node, Node]]:
     for key, _ in writes:
         times[key] += 1
     if not writes or np.any(times != 1) or any(type(x) is list for key, _ in writes for x in key):
-        return [(array, value)]
-    return [(call("getitem", array, index=key), part) for key, part in reversed(writes)]
+        return [Assign(array, value)]
+    return [Assign(part(array, key), x) for key, x in reversed(writes)]
 
 
-def backward_statements(printer: Printer) -> Sequence[Statement]:
+def backward_statements(printer: Printer) -> list[Statement]:
+    """Equations or, if a loop is no recurrence, a program whose variables change."""
     d, symbols = printer.derivation, printer.symbols
     if not d.rolled:
-        return _with_names(printer, d.listing.equations, d.temporaries())
-    symbols.meet(d.block, [step for step in d.steps if step.node is not d.J])
-    return as_mathematics(d.block, symbols.is_family) or d.block
+        return _with_names(printer, d.listing.equations, symbols.temporaries("t"))
+    symbols.meet(d.listing.equations, [step for step in d.steps if step.node is not d.J])
+    block, builder = with_turns(d.listing.equations, symbols.is_family), d.graph.builder
+    if equations := as_mathematics(_with_names(printer, block, symbols.temporaries("t")), builder):
+        return equations
+    program = in_place(block, builder, symbols.temporaries("t").__next__)
+    with_arrow = lambda x: x._replace(operator="←") if x.operator == "=" else x
+    return map_runs(lambda run: map(with_arrow, run), program)
 
 
 def _with_names(
     printer: Printer, block: Sequence[Statement], names: Iterator[str]
 ) -> list[Statement]:
-    """A one-hot matrix or an inverse transpose is long as code, but needs no name in print."""
-
-    def new_name() -> str:
-        name = next(names)
-        printer.symbols.letters.add(name[0])
-        return name
+    """For shared and long parts. A one-hot matrix is long as code, but needs none in print."""
 
     def is_brief(node: Node) -> bool:
         return len(topological_order([node])) <= SHORT and width(printer.sides(node)[0]) <= SHORT
 
-    return [*with_temporaries([*assignments(block)], new_name, is_brief=is_brief)]
+    reassigned = changing(block)
+    named = lambda run: with_temporaries(run, names.__next__, reassigned, is_brief=is_brief)
+    return map_runs(named, block)
 
 
-def _block(
-    printer: Printer, block: Sequence[Statement], changes: bool, indent: str = ""
-) -> Iterator[str]:
-    """A loop that is no recurrence is left as a program, whose variables change."""
+def _block(printer: Printer, block: Sequence[Statement], indent: str = "") -> Iterator[str]:
     for x in block:
         if isinstance(x, For):
             ranges = []
             for counter in x.counters:
                 name, *ends = printer.limits(counter)
-                ranges.append(
-                    f"{name} = " + r", \ldots, ".join(ends[:: -1 if counter.backwards else 1])
-                )
+                first, last = ends[::-1] if counter.backwards else ends
+                ranges.append(rf"{name} = {first}, \ldots, {last}")
             yield rf"& {indent}\text{{for }} " + r" \text{ and } ".join(ranges) + "{:}"
-            yield from _block(printer, x.body, changes, indent + r"\quad ")
+            yield from _block(printer, x.body, indent + r"\quad ")
         else:
-            sides = printer.sides(*[with_turns(side, printer.symbols.is_family) for side in x[:2]])
-            yield from _lines(
-                f" {SIGNS[x.operator] if changes else '='} ".join(sides), indent=indent
-            )
+            yield from _lines(f" {SIGNS[x.operator]} ".join(printer.sides(*x[:2])), indent=indent)
 
 
 def _notes(printer: Printer) -> list[str]:
@@ -121,7 +118,7 @@ def _notes(printer: Printer) -> list[str]:
         rule = rf"{gradient} = {m} \, \partial {symbols.loss} / \partial {x}"
         notes.append(rf"& \text{{for }} {m} = {d.m} \text{{ examples, with }} {rule}")
         notes[-1] += r" \text{ and so on}" if scaled[1:] else ""
-    sizes = [x for x in d.graph.sizes if isinstance(x, NamedNumber) and x in printer.is_whole]
+    sizes = [x for x in d.graph.sizes if isinstance(x, NamedNumber) and x in printer.seen]
     if values := [f"{symbols(x).code} = {x.number}" for x in sizes] + symbols.starts:
         notes.append(r"& \text{where } " + ", ".join(values))
     if (root := d.step_of[d.J].symbol).size != 1 and d.upstream is None:
@@ -132,14 +129,11 @@ def _notes(printer: Printer) -> list[str]:
 
 
 def worked(example: Worked) -> str:
-    printer, blocks = Printer(example.derivation), []
+    d = example.derivation
+    printer, blocks = Printer(d), []
     for title, step, rows in example.sections:
-        equation = (
-            printer.equation(step.symbol, example.derivation.textbook(step.forward))
-            if step and step.forward
-            else ""
-        )
-        lines = _lines(rf"\textbf{{{title} }} {equation}")
+        forward = step and step.forward and printer.equation(step.symbol, d.textbook(step.forward))
+        lines = _lines(rf"\textbf{{{title} }} {forward or ''}")
         for row in rows:
             label = rf"\text{{{row.label} }}" if row.label else ""
             label += printer.symbols(row.about).code if row.about else ""
@@ -150,24 +144,18 @@ def worked(example: Worked) -> str:
 
 def _row(printer: Printer, row: Row, digits: int) -> str:
     numbers = row.numbers
-    nodes: list[Node] = [row.left, row.formula] if row.formula else [row.left]
-    if row.position:
-        nodes[0] = call("getitem", row.left, index=row.position)
+    nodes = [part(row.left, row.position) if row.position else row.left]
+    nodes += [row.formula] if row.formula else []
     if numbers.is_small and not numbers.only_moves:
-        # The same formula once more, on symbols of its own that are written as numbers.
         needed = numbers.digits_needed(digits)
-        copy, values = numbers.with_marks()
-        printer.numbers = {symbol: _array(x, needed) for symbol, x in values.items()}
-        nodes.append(copy)
+        nodes.append(numbers.with_operands(lambda x: Numbers(x, _array(x, needed))))
     if arithmetic.can_be_shown(numbers.result):
-        nodes.append(result := Symbol("result", numbers.result))
-        printer.numbers[result] = _array(numbers.shown, digits)
+        nodes.append(Numbers(numbers.result, _array(numbers.shown, digits)))
     left, *sides = dict.fromkeys(printer.sides(*nodes))
-    printer.numbers = {}
     if not sides:
         size = r" \times ".join(map(str, numbers.result.shape))
         return rf"{left} \in \mathbf{{R}}^{{{size}}}"
-    return left + (" = " if row.sign == "=" else r" \mathrel{+}= ") + " = ".join(sides)
+    return f"{left} {SIGNS[row.sign]} {' = '.join(sides)}"
 
 
 def _array(x: Array, digits: int) -> Math:
@@ -176,14 +164,12 @@ def _array(x: Array, digits: int) -> Math:
     if not x.size:
         return Math(escaped("empty"))
     if x.ndim > 2:  # a stack of matrices
-        return Math(bracketed(", ".join(_array(part, digits).code for part in x)))
-    return matrix(
-        [[_array(np.asarray(n), digits).code for n in row] for row in x.reshape(len(x), -1)]
-    )
+        return Math(bracketed(", ".join(_array(each, digits).code for each in x)))
+    return matrix([[_array(n, digits).code for n in row] for row in x.reshape(len(x), -1)])
 
 
 def _lines(equation: str, label: str = "", indent: str = "") -> list[str]:
-    first, *rest = broken(equation, LINE)
+    first, *rest = broken(equation)
     return [f"{label}& {indent}{first}", *(rf"& {indent}\qquad {{}} {line}" for line in rest)]
 
 

@@ -1,215 +1,270 @@
-"""Index notation: `p[range(N), y]` has the entries p_{i, y_i}, and its rule has [y_i = j]."""
+"""Index notation: `p[range(N), y]` has the entries p_{i, y_i}, and its rule has [y_i = j].
+
+An array's entry is a formula of scalars. It is made of the usual ops, and of those in `NOTATION`.
+"""
 
 from __future__ import annotations
 
+import ast
+import functools
+import itertools
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ....engine.node import Node, Shape, topological_order
-from ....graph.build import joint_shape
-from ....graph.primitive import facts, op_name
-from ....ops.basic.indexing import ARRAY, Index
-from ...expressions import Symbol
-from ..indices import Written
-from .conforming import has_mask, moves_unit_axes
-from .layout import ATOM, ENTRYWISE, POWER, PRODUCT, SUM, Math
+from ....graph.build import constant, is_constant, joint_shape
+from ....graph.primitive import OPS, Primitive, facts, op_name
+from ....graph.rewrite import fold
+from ....ops.basic.indexing import Index, join_index
+from ...expressions import FLOAT, Symbol
+from ..indices import Written, without_ellipsis
+from .conforming import has_mask, is_whole, moves_unit_axes, with_columns
 from .names import escaped
 
 if TYPE_CHECKING:
-    from .printer import Printer
+    from ...steps import Steps
 
-At: TypeAlias = tuple[str, ...]  # an index for each axis
+At: TypeAlias = Sequence[Node]  # an index for each axis
 
-
-def broadcast(node: Node, at: At) -> At:
-    """The entry of an operand that NumPy uses for the result's entry `at`."""
-    own = at[len(at) - len(node.shape) :]
-    return tuple("0" if n == 1 else index for index, n in zip(own, node.shape))
-
-
-def cases(x: Math, condition: str, y: Math) -> Math:
-    rows = rf"{x.code} & \text{{if }} {condition} \\ {{{y.code}}} & \text{{otherwise}}"
-    return Math(rf"\begin{{cases}} {{}}{rows} \end{{cases}}", ENTRYWISE)
-
-
-class Span(NamedTuple):
-    """A slice, with the positions that it takes. In a loop, those are of the first turn."""
-
-    written: slice
-    steps: range
+# A node with the setting `letters` brings those index letters into use.
+NOTATION = {
+    name: Primitive(lambda: None, name, latex=latex)
+    for name, latex in [
+        ("entry", None),  # of an array, at the indices that follow it
+        ("over", None),  # a sum or the like, with this `sign`
+        ("array_of", None),  # the array whose entries follow this formula
+        ("times", None),  # factors that keep their order
+        ("modulo", r"(#1 \bmod #2)"),
+        ("dots", r"\ldots"),
+    ]
+}
+OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "times"}
+ZERO, ONE = constant(0), constant(1)
 
 
-Pick: TypeAlias = int | Span | Node
+def scalar(name: str, *args: Node, **settings: object) -> Node:
+    return Node(NOTATION.get(name) or OPS[name], args, (), FLOAT, settings)
 
 
-class Selection(NamedTuple):
-    """What an index picks along each axis of an array, and where that lands in the result."""
+class Letter(Node):
+    """An index that runs from 0 to `length - 1`. The printer chooses its letter."""
 
-    picks: list[Pick]
-    places: list[slice]  # the result's axes for each pick
-    shape: Shape  # of the result
+    __slots__ = ("axes", "length")
 
-
-def selection(shape: Shape, index: Index, arrays: Iterator[Node]) -> Selection:
-    items = [next(arrays) if item is ARRAY else item for item in index]
-    block = joint_shape([x.shape for x in items if isinstance(x, Node)])
-    # The index arrays give one block of axes. It takes their place if they stand together.
-    at = [i for i, x in enumerate(items) if isinstance(x, Node | int)]
-    first = at[0] if at and at[-1] - at[0] < len(at) else 0
-    left_out = [slice(None)] * (len(shape) - sum(x is not None and x is not ... for x in items))
-    picks: list[Pick] = []
-    places, lengths, of_block = [], list[int](), slice(0)
-    for i, item in enumerate(items if any(x is ... for x in items) else [*items, ...]):
-        if i == first:
-            of_block = slice(len(lengths), len(lengths) + len(block))
-            lengths += block
-        for x in left_out if item is ... else [item]:
-            if x is None:
-                lengths.append(1)
-            elif isinstance(x, slice):
-                picks.append(Span(x, steps := range(shape[len(picks)])[x]))
-                places.append(slice(len(lengths), len(lengths) + 1))
-                lengths.append(len(steps))
-            else:
-                picks.append(x if isinstance(x, Node) or _is_named(x) else x % shape[len(picks)])
-                places.append(of_block)
-    return Selection(picks, places, tuple(lengths))
+    def __init__(self, length: int) -> None:
+        super().__init__(None, (), (), ZERO.dtype)
+        self.length, self.axes = length, set[int]()  # the lengths of the axes on which it stands
 
 
-def sliced(printer: Printer, node: Node) -> Math:
-    """A part of an array, in NumPy's notation: X_{:, 1:3}."""
-    x, arrays = node.args[0], iter(node.args[1:])
-    items = []
-    for item in node.settings["index"]:
-        if isinstance(item, slice):
-            bounds = [item.start, item.stop] + [item.step] * (item.step is not None)
-            items.append("{:}".join("" if n is None else printer.integer(n).code for n in bounds))
-        elif item is ARRAY or isinstance(item, int):
-            items.append(
-                (printer.write(next(arrays)) if item is ARRAY else printer.integer(item)).code
-            )
-        else:
-            items.append(r"\ldots" if item is ... else r"\mathrm{None}")
-    if ... not in node.settings["index"] and len(node.args) == 1:
-        items += ["{:}"] * (len(x.shape) - len(items))
-    if isinstance(x, Symbol) and x not in printer.numbers:
-        return printer.symbols(x, ", ".join(items))
-    return Math(f"{printer.write(x).closed}_{{{', '.join(items)}}}", POWER)
+def new_indices(shape: Sequence[int]) -> tuple[At, list[Letter]]:
+    """An index for each axis, and the letters among them. An axis of length 1 needs no letter."""
+    at = [ZERO if n == 1 else Letter(n) for n in shape]
+    return at, [x for x in at if isinstance(x, Letter)]
 
 
-def entry(printer: Printer, node: Node, at: At) -> Math | None:
-    """One entry of an op's result. None for an op that is only written whole."""
-    name, x = op_name(node), node.args[0]
-    if facts(node).reduces and name != "norm":
-        return _reduced(printer, node, at)
-    if name == "matmul" and not all(len(x.shape) <= 2 and printer.is_whole[x] for x in node.args):
-        return _row_by_column(printer, node, at)
-    if name == "transpose":
-        return printer.write(x, tuple(at[i] for i in np.argsort(node.settings["axes"])))
-    if name == "broadcast_to":
-        return printer.operand(x, at)
-    if moves_unit_axes(node):
-        long = (index for index, n in zip(at, node.shape) if n != 1)
-        return printer.write(x, tuple("0" if n == 1 else next(long) for n in x.shape))
-    if name in ("getitem", "scatter", "setitem") and has_mask(node):
+class Indexer:
+    """Rewrites the `roots` and their parts. After `most_ops`, it leaves the rest out."""
+
+    def __init__(self, roots: Sequence[Node], steps: Steps, most_ops: float) -> None:
+        self.steps, self.most_ops = steps, most_ops
+        self.is_whole, self._count = fold(roots, is_whole), itertools.count()
+
+    def whole(self, node: Node) -> Node:
+        at, letters = new_indices(node.shape)
+        if not letters:
+            return self.entry(node, at)
+        if self.is_whole[node]:
+            return self._matrix(node)
+        settings = {"letters": letters}
+        return Node(NOTATION["array_of"], (self.entry(node, at),), node.shape, FLOAT, settings)
+
+    def _matrix(self, node: Node) -> Node:
+        if node.args and next(self._count) >= self.most_ops:
+            return scalar("dots")
+        return with_columns(node, [*map(self.whole, node.args)]) if node.args else node
+
+    def entry(self, node: Node, at: At) -> Node:
+        """As NumPy broadcasts, `at` may have more axes than the node, or longer ones."""
+        at = [ZERO if n == 1 else i for i, n in zip(at[len(at) - len(node.shape) :], node.shape)]
+        if node.args and next(self._count) >= self.most_ops:
+            return scalar("dots")
+        if node.args and not has_mask(node) and (found := self._by_entries(node, at)):
+            return found
+        for index, n in zip(at, node.shape):
+            if isinstance(index, Letter):
+                index.axes.add(n)
+        indices = [index for index, n in zip(at, node.shape) if n != 1]
+        return scalar("entry", self._matrix(node), *indices) if indices else self._matrix(node)
+
+    def _by_entries(self, node: Node, at: At) -> Node | None:
+        """None for an op that is only written whole."""
+        args, x, settings = node.args, node.args[0], node.settings
+        match op_name(node):
+            case _ if facts(node).elementwise:
+                entries = tuple(self.entry(y, at) for y in args)
+                return Node(node.op, entries, (), node.dtype, settings)
+            case name if facts(node).reduces and name != "norm":
+                return self._reduced(node, at)
+            case "matmul" if not all(len(y.shape) <= 2 and self.is_whole[y] for y in args):
+                return self._row_by_column(x, args[1], at)
+            case "transpose":
+                return self.entry(x, [at[i] for i in np.argsort(settings["axes"])])
+            case "broadcast_to":
+                return self.entry(x, at)
+            case "reshape" if moves_unit_axes(node):
+                long = (index for index, n in zip(at, node.shape) if n != 1)
+                return self.entry(x, [ZERO if n == 1 else next(long) for n in x.shape])
+            case "arange" if len(args) == 1:
+                return at[0]
+            case "eye" if len(args) == 1:
+                return scalar("equal", *at)
+            case "one_hot":
+                axis = settings["axis"]
+                return scalar("equal", self.entry(x, [*at[:axis], *at[axis + 1 :]]), at[axis])
+            case "getitem":
+                picks, _ = _picks(x.shape, join_index(settings["index"], args[1:]))
+                return self.entry(x, [self._position(pick, at) for pick in picks])
+            case "setitem":
+                key = join_index(settings["index"], args[2:])
+                letters, conditions, value = self._written(node.shape, key, args[1], at)
+                if not conditions:
+                    return value
+                condition = functools.reduce(functools.partial(scalar, "logical_and"), conditions)
+                return scalar("where", condition, value, self.entry(x, at), letters=letters)
+            case "scatter":
+                arrays, terms = iter(args[len(settings["indices"]) :]), []
+                for values, index in zip(args, settings["indices"]):
+                    key = join_index(index, arrays)
+                    letters, conditions, value = self._written(node.shape, key, values, at)
+                    factors = conditions if value.value == 1 else [*conditions, value]
+                    terms.append(_over(r"\sum", letters, scalar("times", *factors)))
+                return functools.reduce(functools.partial(scalar, "add"), terms)
         return None
-    return _by_index(printer, node, at)
+
+    def _reduced(self, node: Node, at: At) -> Node:
+        x, axes = node.args[0], node.settings["axis"]
+        summed, letters = new_indices([x.shape[axis] for axis in axes])
+        new = iter(summed)
+        kept = (i for axis, i in enumerate(at) if axis not in axes or not node.settings["keepdims"])
+        body = self.entry(x, [next(new if axis in axes else kept) for axis in range(len(x.shape))])
+        if op_name(node) == "mean" and letters:
+            share = scalar("divide", ONE, self._count_of(x, axes))
+            return scalar("times", share, _over(r"\sum", letters, body))
+        return _over(facts(node).latex or escaped(facts(node).name), letters, body)
+
+    def _count_of(self, x: Node, axes: tuple[int, ...]) -> Node:
+        """How many entries a mean takes, by its name if the backward pass has one for it."""
+        count, m = math.prod(x.shape[axis] for axis in axes), self.steps.m
+        arrays = [y.name for y in topological_order([x]) if y.shape == x.shape]
+        texts = {f"{name}.{size}" for name in arrays for size in ("size", f"shape[{axes[0]}]")}
+        sizes = [size for size, text in self.steps.sizes.items() if text in texts]
+        named = (size for size in (*sizes, m) if getattr(size, "number", None) == count)
+        return next(named, None) or constant(count)
+
+    def _row_by_column(self, a: Node, b: Node, at: At) -> Node:
+        rows, columns = len(a.shape) > 1, len(b.shape) > 1
+        stack, own = at[: len(at) - rows - columns], at[len(at) - rows - columns :]
+        k, letters = new_indices(a.shape[-1:])
+        factors = self.entry(a, [*stack, *own[:rows], *k]), self.entry(b, [*stack, *k, *own[rows:]])
+        return _over(r"\sum", letters, scalar("times", *factors))
+
+    def _position(self, pick: Pick, at: At) -> Node:
+        """Where along its axis the entry `at` of the selection lies."""
+        item, length, place = pick
+        if isinstance(item, int):
+            return integer(item if _is_named(item) else item % length)
+        if isinstance(item, slice):
+            steps = range(length)[item]
+            start = integer(item.start if _is_named(item.start) else steps.start)
+            return _linear((1, start), (steps.step, at[place][0]))
+        position = self.entry(item, at[place])
+        values = self.steps.names.values.get(item.name or "", 0)
+        turns = values.values() if isinstance(values, dict) else [values]
+        is_negative = any(np.any(x < 0) for x in turns)
+        return scalar("modulo", position, constant(length)) if is_negative else position
+
+    def _written(
+        self, shape: Shape, key: Index, values: Node, at: At
+    ) -> tuple[list[Letter], list[Node], Node]:
+        """Which of `values` land on the entry `at`: the free letters, the conditions, the value."""
+        picks, lengths = _picks(shape, key)
+        known: dict[int, Node] = {}  # the indices into `values` that follow from `at`
+        conditions, others = [], []
+        for pick, index in zip(picks, at):
+            axis = pick.place.stop - 1
+            if axis not in known and (found := _within(pick, index)):
+                known[axis] = found[0]
+                conditions += [found[1]] if lengths[axis] < pick.length else []
+            elif pick.length > 1:
+                others.append((pick, index))
+        new, letters = new_indices([1 if axis in known else n for axis, n in enumerate(lengths)])
+        source = [known.get(axis, index) for axis, index in enumerate(new)]
+        for pick, index in others:
+            sides = self._position(pick, source), index
+            conditions.append(scalar("equal", *sides[:: -1 if is_constant(sides[0]) else 1]))
+        return letters, conditions, self.entry(values, source)
 
 
-def _reduced(printer: Printer, node: Node, at: At) -> Math:
-    x, axes = node.args[0], node.settings["axis"]
-    if node.settings["keepdims"]:
-        at = tuple(index for axis, index in enumerate(at) if axis not in axes)
-    lengths = tuple(x.shape[axis] for axis in axes)
-    with printer.indices(lengths) as summed:
-        kept, new = iter(at), iter(summed)
-        body = printer.write(
-            x, tuple(next(new if a in axes else kept) for a in range(len(x.shape)))
-        )
-    if op_name(node) == "mean":
-        n = _count(printer, x, axes)
-        total = printer.over(r"\sum", summed, body)
-        return (
-            printer.times([Math(rf"\frac{{1}}{{{n}}}"), total]) if math.prod(lengths) > 1 else total
-        )
-    return printer.over(facts(node).latex or escaped(facts(node).name), summed, body)
+def _over(sign: str, letters: list[Letter], body: Node) -> Node:
+    return scalar("over", body, sign=sign, letters=letters) if letters else body
 
 
-def _count(printer: Printer, x: Node, axes: tuple[int, ...]) -> str:
-    """How many entries a mean takes, by its name if the backward pass has one for it."""
-    d, count = printer.derivation, math.prod(x.shape[axis] for axis in axes)
-    arrays = [y.name for y in topological_order([x]) if y.shape == x.shape]
-    spellings = {f"{name}.shape[{axes[0]}]" for name in arrays} if len(axes) == 1 else set()
-    name = next((n.name for n, text in d.graph.sizes.items() if text in spellings), None)
-    name = name or (d.m_name if count == d.m else None)
-    return printer.symbols.name(name).math().code if name else str(count)
+class Pick(NamedTuple):
+    """What an index selects along one axis of an array."""
+
+    item: int | slice | Node
+    length: int  # of the axis
+    place: slice  # the axes of the selection that it gives
 
 
-def _row_by_column(printer: Printer, node: Node, at: At) -> Math:
-    a, b = node.args
-    rows, columns = len(a.shape) > 1, len(b.shape) > 1
-    stack, own = at[: len(at) - rows - columns], at[len(at) - rows - columns :]
-    with printer.indices(a.shape[-1:]) as k:
-        left = printer.operand(a, (*stack, *own[:rows], *k))
-        right = printer.operand(b, (*stack, *k, *own[rows:]))
-    return printer.over(r"\sum", k, printer.times([left, right]))
+def _picks(shape: Shape, key: Index) -> tuple[list[Pick], list[int]]:
+    """For each axis of an array of this shape; and the shape of the selection."""
+    # The index arrays give one block of axes. It takes their place if they stand together.
+    block = joint_shape([x.shape for x in key if isinstance(x, Node)])
+    at = [i for i, x in enumerate(key) if isinstance(x, Node | int)]
+    is_apart = bool(at) and at[-1] - at[0] >= len(at)
+    picks, lengths = list[Pick](), [*block] if is_apart else []
+    of_block = slice(0, len(block)) if is_apart else None
+    for item in without_ellipsis(key, len(shape)):
+        if item is None:
+            lengths.append(1)
+        elif isinstance(item, slice):
+            picks.append(Pick(item, shape[len(picks)], slice(len(lengths), len(lengths) + 1)))
+            lengths.append(len(range(picks[-1].length)[item]))
+        else:
+            if not of_block:
+                of_block = slice(len(lengths), len(lengths) + len(block))
+                lengths += block
+            picks.append(Pick(item, shape[len(picks)], of_block))
+    return picks, lengths
 
 
-def _by_index(printer: Printer, node: Node, at: At) -> Math | None:
-    """The entry of an op that reads or writes by index. None for any other op."""
-    args, settings = node.args, node.settings
-    match op_name(node):
-        case "arange" if len(args) == 1:
-            return Math(at[0], SUM if " " in at[0] else ATOM)
-        case "eye" if len(args) == 1:
-            return Math(f"[{at[0]} = {at[1]}]")
-        case "one_hot":
-            axis = settings["axis"]
-            label = printer.write(args[0], at[:axis] + at[axis + 1 :])
-            return Math(f"[{label.code} = {at[axis]}]")
-        case "getitem":
-            picks, places, _ = selection(args[0].shape, settings["index"], iter(args[1:]))
-            axes = zip(picks, places, args[0].shape)
-            return printer.write(args[0], tuple(_picked(printer, x, at[p], n) for x, p, n in axes))
-        case "setitem":
-            chosen = selection(node.shape, settings["index"], iter(args[2:]))
-            free, conditions, value = _written(printer, node.shape, chosen, args[1], at)
-            if not conditions:
-                return value
-            condition = r" \text{ and } ".join(conditions)
-            if some := [index for index in free if index != "0"]:
-                condition += rf" \text{{ for some }} {', '.join(some)}"
-            return cases(value, condition, printer.write(args[0], at))
-        case "scatter":
-            arrays, terms = iter(args[len(settings["indices"]) :]), []
-            for values, index in zip(args, settings["indices"]):
-                chosen = selection(node.shape, index, arrays)
-                letters, conditions, value = _written(printer, node.shape, chosen, values, at)
-                parts = [Math(f"[{x}]") for x in conditions] + [value] * (value.code != "1")
-                terms.append(printer.over(r"\sum", letters, printer.times(parts)))
-            return (
-                Math(" + ".join(x.at_least(ENTRYWISE) for x in terms), SUM)
-                if terms[1:]
-                else terms[0]
-            )
-    return None
+def _within(pick: Pick, index: Node) -> tuple[Node, Node] | None:
+    """For a slice without gaps: where in it `index` lies, and the condition that it does."""
+    item = pick.item
+    if isinstance(item, Node) and op_name(item) == "arange" and len(item.args) == 1:
+        item = slice(item.size)
+    if not isinstance(item, slice):
+        return None
+    steps, is_named = range(pick.length)[item], _is_named(item.start)
+    if len(steps) < 2 or steps.step not in ((1,) if is_named else (1, -1)):
+        return None
+    first = integer(item.start if is_named else steps.start)
+    offset = _linear((steps.step, index), (-steps.step, first))
+    if is_named:
+        end = integer(item.stop) if _is_named(item.stop) else _linear((1, first), (len(steps), ONE))
+        bounds = scalar("less_equal", first, index), scalar("less", index, end)
+    else:
+        low, high = constant(min(steps)), constant(max(steps))
+        bounds = scalar("less_equal", low, index), scalar("less_equal", index, high)
+    return offset, scalar("logical_and", *bounds)
 
 
-def _picked(printer: Printer, pick: Pick, at: At, length: int) -> str:
-    """The position along one axis from which the result's entry `at` is read."""
-    if isinstance(pick, int):
-        return printer.integer(pick).code
-    if isinstance(pick, Span):
-        if not _is_named(pick.written.start):
-            return _linear(at[0], pick.steps.step, pick.steps.start)
-        start, step = printer.integer(pick.written.start).code, pick.steps.step
-        return start if at[0] == "0" else f"{start} {'+-'[step < 0]} {_linear(at[0], abs(step), 0)}"
-    code = printer.operand(pick, at).code
-    values = printer.derivation.graph.names.values.get(pick.name or "", 0)
-    return rf"({code} \bmod {length})" if np.any(values < 0) else code
+# Integers
 
 
 def _is_named(n: object) -> bool:
@@ -217,55 +272,41 @@ def _is_named(n: object) -> bool:
     return isinstance(n, Written) and (n >= 0 or n.varies) and not n.text.isdigit()
 
 
-def _linear(index: str, step: int, start: int) -> str:
-    """start + step * index."""
-    if index.isdigit():
-        return str(start + step * int(index))
-    if step != 1 and " " in index:
-        index = f"({index})"
-    term = index if abs(step) == 1 else f"{abs(step)} {index}"
-    if step < 0:
-        return f"{start} - {term}"
-    return f"{term} {'+' if start > 0 else '-'} {abs(start)}" if start else term
+def integer(n: int | str) -> Node:
+    """A number, or an index as Python has it, such as `i * stride + K` or `y[i]`."""
+    return constant(n) if type(n) is int else _from_syntax(ast.parse(str(n), mode="eval").body)
 
 
-def _written(
-    printer: Printer, shape: Shape, chosen: Selection, values: Node, at: At
-) -> tuple[At, list[str], Math]:
-    """Which of the `values` land on the entry `at`: the free indices, the conditions, the value."""
-    known: dict[int, str] = {}  # the indices into `values` that follow from `at`
-    conditions, others = [], []
-    for pick, place, index, length in zip(chosen.picks, chosen.places, at, shape):
-        axis, span = place.stop - 1, pick
-        if isinstance(pick, Node) and op_name(pick) == "arange" and len(pick.args) == 1:
-            span = Span(slice(None), range(pick.size))
-        if (
-            isinstance(span, Span)
-            and (found := _within(printer, span, index))
-            and axis not in known
-        ):
-            known[axis] = found[0]
-            conditions += [found[1]] if len(span.steps) < length else []
-        elif length > 1:
-            others.append((pick, place, index, length))
-    with printer.indices(tuple(1 if a in known else n for a, n in enumerate(chosen.shape))) as new:
-        source = tuple(known.get(axis, index) for axis, index in enumerate(new))
-        for pick, place, index, length in others:
-            position = _picked(printer, pick, source[place], length)
-            conditions.append(
-                f"{index} = {position}" if position.isdigit() else f"{position} = {index}"
-            )
-        return new, conditions, printer.operand(values, source)
+def _from_syntax(syntax: ast.expr) -> Node:
+    match syntax:
+        case ast.Constant(int(n)):
+            return constant(n)
+        case ast.UnaryOp(ast.USub(), x):
+            return scalar("negative", _from_syntax(x))
+        case ast.BinOp(x, op, y) if type(op) in OPERATORS:
+            return scalar(OPERATORS[type(op)], _from_syntax(x), _from_syntax(y))
+        case ast.Subscript(table, key):
+            items = key.elts if isinstance(key, ast.Tuple) else [key]
+            return scalar("entry", *map(_from_syntax, [table, *items]))
+    return Symbol(ast.unparse(syntax), ZERO)
 
 
-def _within(printer: Printer, span: Span, index: str) -> tuple[str, str] | None:
-    """For a slice without gaps: where in it `index` lies, and the condition that it does."""
-    (start, stop), steps = (span.written.start, span.written.stop), span.steps
-    if len(steps) < 2 or abs(steps.step) != 1 or (steps.step < 0 and _is_named(start)):
-        return None
-    if not _is_named(start):
-        offset = _linear(index, steps.step, -steps.start * steps.step)
-        return offset, rf"{min(steps)} \leq {index} \leq {max(steps)}"
-    first = printer.integer(start)
-    end = printer.integer(stop).code if _is_named(stop) else f"{first.code} + {len(steps)}"
-    return f"{index} - {first.at_least(PRODUCT)}", rf"{first.code} \leq {index} < {end}"
+def _linear(*terms: tuple[int, Node]) -> Node:
+    """The sum of these multiples, with like terms collected: (i - 1) + 2 is i + 1."""
+    counts, by_name = Counter[Node](), dict[object, Node]()
+    for k, x in itertools.chain(*itertools.starmap(_multiples, terms)):
+        counts[by_name.setdefault(x.name or x, x)] += k
+    total = ZERO
+    for x in sorted(filter(counts.get, counts), key=lambda x: (counts[x] < 0, x is ONE)):
+        n, sign = constant(abs(counts[x])), "add" if counts[x] > 0 else "subtract"
+        term = n if x is ONE else x if n.value == 1 else scalar("times", n, x)
+        total = term if total is ZERO and sign == "add" else scalar(sign, total, term)
+    return total
+
+
+def _multiples(k: int, x: Node) -> Iterator[tuple[int, Node]]:
+    if op_name(x) in ("add", "subtract"):
+        yield from _multiples(k, x.args[0])
+        yield from _multiples(k if op_name(x) == "add" else -k, x.args[1])
+    else:
+        yield (k * x.value, ONE) if is_constant(x) else (k, x)

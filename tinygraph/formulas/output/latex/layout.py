@@ -87,16 +87,18 @@ def width(code: str) -> float:
     return group()
 
 
-def broken(code: str, room: float = LINE) -> list[str]:
+def broken(code: str) -> list[str]:
     """An equation as lines that fit. Each ends before the loosest operator that is near its end."""
+    if len(code) <= LINE:
+        return [code]
     pieces, looseness = _pieces(code)
     widths = [*map(width, pieces)]
     lines, start = [], 0
     while start < len(pieces):
         end, used = start + 1, widths[start]
         choices = []
-        while end < len(pieces) and used + widths[end] <= room:
-            choices += [end] if used > room / 4 or pieces[end][0] == "=" else []
+        while end < len(pieces) and used + widths[end] <= LINE:
+            choices += [end] if used > LINE / 4 or pieces[end][0] == "=" else []
             end, used = end + 1, used + widths[end]
         if end < len(pieces):
             end = max([*choices, end], key=lambda i: (looseness[i], i))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -59,6 +60,7 @@ def _letter(word: str) -> str | None:
     return f"\\{word}" if word in GREEK else word if re.fullmatch("[A-Za-z]", word) else None
 
 
+@functools.lru_cache(1024)
 def spelled(text: str) -> Name:
     """What a mathematician would write for this variable."""
     words = re.sub(r"^(prev|next|new|old)_(.+)", r"\2_\1", text.removesuffix("_")).split("_")

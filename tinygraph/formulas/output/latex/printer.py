@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ....engine.node import Node, Shape
+from ....engine.node import Node, Shape, topological_order
+from ....engine.op import Array
+from ....graph.build import constant
 from ....graph.primitive import facts, op_name
-from ....graph.rewrite import fold, rewrite
+from ....graph.rewrite import rewrite
+from ....ops.basic.indexing import ARRAY, join_index
 from ....program.spelling import COMPARISON, PRECEDENCE
 from ...expressions import Symbol
+from ...factors import factors
+from ..indices import indices_of, without_ellipsis
 from ..statements import Counter
-from .conforming import in_usual_ops, is_whole
-from .indexing import At, broadcast, cases, entry
+from .conforming import in_usual_ops, is_unit_vector, transposed
+from .indexing import Indexer, Letter, integer, new_indices
 from .layout import (
     ATOM,
     ENTRYWISE,
+    LINE,
     NEGATIVE,
     POWER,
     PRODUCT,
@@ -29,185 +33,199 @@ from .layout import (
     SUMMATION,
     Math,
     bracketed,
+    matrix,
+    width,
 )
-from .matrices import transposed, whole
 from .names import escaped, number
-from .products import product
-from .recurrences import SUM_OVER_TURNS, less_one
+from .recurrences import InTurn, less_one
 from .symbols import Symbols
 
 if TYPE_CHECKING:
     from ...derivation import Derivation
 
+CONNECTIVES = {"logical_and": "and", "bitwise_and": "and", "logical_or": "or", "bitwise_or": "or"}
+UNSHOWN = ("keepdims", "starts")  # settings that say nothing to a reader
+
+
+class Numbers(Node):
+    """In a worked example, an array that is written out."""
+
+    __slots__ = ("math",)
+
+    def __init__(self, like: Array, math: Math) -> None:
+        super().__init__(None, (), like.shape, like.dtype)
+        self.math = math
+
 
 class Printer:
-    """`write(node)` gives a whole array, and `write(node, at)` its entry at those indices."""
-
     def __init__(self, d: Derivation, symbols: Symbols | None = None) -> None:
         self.derivation, self.symbols = d, symbols or Symbols(d)
-        self.numbers: dict[Node, Math] = {}  # in a worked example, what stands for each symbol
-        self.budget = math.inf  # past so many ops, the rest of a formula is left out
-        self._usual: dict[Node, Node] = {}
-        self.is_whole: dict[Node, bool] = {}
-        self._in_use: set[str] = set()
-        self._written: list[list[str]] = []  # the subscripts so far
-        self._length: dict[str, int] = {}  # of each index letter's range
-        self._axes: dict[str, set[int]] = {}  # the lengths of the axes on which it has stood
+        self.seen: set[Node] = set()  # the symbols that it has written
+        self._letters: dict[Node, str] = {}  # those in use
+        self._has_numbers = False  # each step of the arithmetic is shown, even a factor 1
 
     def equation(self, left: Node, right: Node) -> str:
         return " = ".join(self.sides(left, right))
 
-    def sides(self, *nodes: Node) -> list[str]:
+    def sides(self, *nodes: Node, most_ops: float = math.inf) -> list[str]:
         """The sides of an equation. If one needs indices, all get them."""
-        usual = rewrite(nodes, in_usual_ops, self._usual)
-        fold(usual, is_whole, self.is_whole)
-        if all(self.is_whole[x] for x in usual):
-            return [self.write(x).code for x in usual]
-        # A first try shows on which axes the indices end up, to get db_j = Σ_i dZ_ij with a j.
-        shape, budget, self._written = nodes[0].shape, self.budget, []
-        with self.indices(shape) as at:
-            self.write(usual[len(usual) > 1], at)
-        letters = [index for index in at if index != "0"]
-        widest = max((x for x in self._written if {*letters} <= {*x}), key=len, default=letters)
-        self.budget = budget
-        with self.indices((2,) * len(widest)) as usual_letters:
-            renamed = dict(zip(widest, usual_letters))
-        with self.indices(shape, [renamed[x] for x in letters]) as at:
-            return [self.write(x, broadcast(x, at)).code for x in usual]
+        self._has_numbers = any(isinstance(x, Numbers) for x in topological_order(nodes))
+        sides = rewrite(nodes, in_usual_ops)
+        indexer = Indexer(sides, self.derivation.graph, most_ops)
+        if all(indexer.is_whole[x] for x in sides):
+            return [self.write(indexer.whole(x)).code for x in sides]
+        at, letters = new_indices(nodes[0].shape)
+        sides = [indexer.entry(x, at) for x in sides]
+        # The entry with the most indices has them in order, to get db_j = Σ_i dZ_ij with a j.
+        entries = [x.args for x in topological_order(sides) if op_name(x) == "entry"]
+        entries = [tuple(x for x in args if isinstance(x, Letter)) for args in entries]
+        widest = max((x for x in entries if {*letters} <= {*x}), key=len, default=letters)
+        usual = dict(zip(widest, self.symbols.index_letters()))
+        self._letters = {x: usual[x] for x in letters}
+        codes, self._letters = [self.write(x).code for x in sides], {}
+        return codes
 
-    @contextlib.contextmanager
-    def indices(self, shape: Shape, wishes: Iterable[str] = ()) -> Iterator[At]:
-        """A new letter for each axis. An axis of length 1 needs none."""
-        letters = itertools.chain(wishes, self.symbols.index_letters())
-        free = (x for x in letters if x not in self._in_use)
-        at = tuple("0" if n == 1 else next(free) for n in shape)
-        self._in_use.update(at)
-        for index, n in zip(at, shape):
-            self._length[index], self._axes[index] = n, set()
-        yield at
-        self._in_use.difference_update(at)
+    def write(self, node: Node) -> Math:
+        """For a node that the `Indexer` has made."""
+        if not node.op:
+            return self._leaf(node)
+        outer = self._letters
+        letters = node.settings.get("letters", ()) if op_name(node) else ()
+        free = (x for x in self.symbols.index_letters() if x not in outer.values())
+        self._letters = outer | dict(zip(letters, free))
+        result = self._arithmetic(node) if facts(node).elementwise else self._array(node)
+        self._letters = outer
+        return result
 
-    def subscript(self, node: Node, at: At) -> str:
-        """`ij`, but `i, y_{i}`. An axis of length 1 gets no index."""
-        indices = [index for index, n in zip(at, node.shape) if n != 1]
-        self._written.append(indices)
-        for index, n in zip(at, node.shape):
-            self._axes.get(index, set()).add(n)
-        return _joined(indices)
-
-    def _is_plain(self, index: str) -> bool:
-        """Whether the axes on which it stands show how far it runs."""
-        return self._axes[index] == {self._length[index]}
-
-    def over(self, operator: str, at: At, body: Math) -> Math:
-        """A sum, or the like. An index gets its limits unless it runs along a whole axis."""
-        letters = [index for index in at if index != "0"]
-        plain = [i for i in letters if self._is_plain(i)]
-        signs = [f"{operator}_{{{', '.join(plain)}}} "] if plain else []
-        signs += [
-            f"{operator}_{{{i}=0}}^{{{self._length[i] - 1}}} " for i in letters if i not in plain
-        ]
-        return Math("".join(signs) + body.at_least(SUMMATION), SUMMATION) if signs else body
-
-    def write(self, node: Node, at: At | None = None) -> Math:
-        if node.size == 1:
-            at = None
-        if not node.args:
-            return self._leaf(node, at)
-        self.budget -= 1
-        if self.budget < 0:
-            return Math(r"\ldots")
-        if at is None and not self.is_whole[node]:  # the matrix with these entries
-            with self.indices(node.shape) as at:
-                entries = bracketed(self.write(node, at).code)
-                letters = [
-                    i if self._is_plain(i) else f"{i} < {self._length[i]}" for i in at if i != "0"
-                ]
-                return Math(f"{entries}_{{{_joined(letters)}}}", POWER)
-        if facts(node).elementwise:
-            return self._elementwise(node, at)
-        is_entry = at is not None or node.size == 1
-        if is_entry and (found := entry(self, node, at or ("0",) * len(node.shape))):
-            return found
-        array = whole(self, node)
-        return Math(f"{array.closed}_{{{self.subscript(node, at)}}}", POWER) if at else array
-
-    def _leaf(self, node: Node, at: At | None) -> Math:
-        indices = self.subscript(node, at) if at else ""
-        if node in self.numbers:
-            array = self.numbers[node]
-            return Math(f"{array.code}_{{{indices}}}", POWER) if indices else array
+    def _leaf(self, node: Node, indices: str = "", is_transposed: bool = False) -> Math:
         if isinstance(node, Symbol):
-            return self.symbols(node, indices)
+            self.seen.add(node)
+            turn = node.turn if isinstance(node, InTurn) else ()
+            return self.symbols(node, indices, is_transposed, ", ".join(map(self.integer, turn)))
+        if isinstance(node, Numbers | Letter):
+            return node.math if isinstance(node, Numbers) else Math(self._letters[node])
         value = np.asarray(node.value).item()
         if value == math.pi:
             return Math(r"\pi")
         return number(f"{value:.6g}" if isinstance(value, float) else str(int(value)))
 
-    def integer(self, n: int) -> Math:
+    def integer(self, n: int | str) -> str:
         """An index may carry its text, such as `t - 1`."""
-        return self.symbols.integer(repr(n))
+        return self.write(integer(n)).code
 
-    def limits(self, counter: Counter) -> tuple[str, str, str]:
+    def limits(self, counter: Counter) -> list[str]:
         """Its name, its lowest value and its highest."""
-        texts = counter.name, repr(counter.start), less_one(counter.stop)
-        name, low, high = (self.symbols.integer(text).code for text in texts)
-        return name, low, high
-
-    def operand(self, node: Node, at: At | None) -> Math:
-        """An operand of an elementwise op, whose result is wanted at `at`."""
-        return self.write(node, at and broadcast(node, at))
+        low, high = self.integer(counter.start), self.integer(less_one(counter.stop))
+        return [self.integer(counter.name), low, high]
 
     # Arithmetic, which reads the same for whole arrays and for entries
 
-    def _elementwise(self, node: Node, at: At | None) -> Math:
-        name = op_name(node)
-        if name in ("multiply", "divide", "negative"):
-            return product(self, node, at)
-        if name == "where":
-            x, y = (self.operand(x, at) for x in node.args[1:])
-            return cases(x, self.condition(node.args[0], at), y)
-        if PRECEDENCE.get(facts(node).symbol or "") == COMPARISON:
-            return Math(bracketed(self.condition(node, at), "[", "]"))
-        args = [self.operand(x, at) for x in node.args]
-        if node.op is SUM_OVER_TURNS:
-            signs = [
-                r"\sum_{{{}={}}}^{{{}}} ".format(*self.limits(x)) for x in node.settings["counters"]
-            ]
-            return Math("".join(signs) + args[0].at_least(SUMMATION), SUMMATION)
-        if name in ("add", "subtract"):
-            if self.numbers and at is None and len(node.shape) == 2:  # a bias is added as a row
-                args = [
-                    transposed(self, x) if len(x.shape) == 1 else m for x, m in zip(node.args, args)
-                ]
-            x, y = args
-            if name == "add" and y.precedence == NEGATIVE and not self.numbers:
-                return Math(f"{x.code} - {y.code[1:]}", SUM)
-            return Math(f"{x.code} {facts(node).symbol} {y.at_least(ENTRYWISE)}", SUM)
-        if name == "power":
-            # The square of a square matrix would be read as its product with itself.
-            is_square = at is None and node.size > 1 and node.shape[1:] == node.shape[:1]
-            exponent = r"\odot " + args[1].at_least(NEGATIVE) if is_square else args[1].code
-            return Math(f"{args[0].at_least(ATOM)}^{{{exponent}}}", POWER)
-        return self.call(node, args)
+    def _arithmetic(self, node: Node) -> Math:
+        name, (x, *rest) = op_name(node), node.args
+        if condition := self._condition(node):
+            return Math(bracketed(condition, "[", "]"))
+        match name:
+            case "multiply" | "divide" | "negative":
+                return self._product(node)
+            case "add" | "subtract":
+                is_bias = lambda x: self._has_numbers and x.shape == node.shape[1:]  # it is a row
+                a, b = (self.write(transposed(x) if is_bias(x) else x) for x in node.args)
+                if name == "add" and b.precedence == NEGATIVE and not self._has_numbers:
+                    return Math(f"{a.code} - {b.code[1:]}", SUM)
+                return Math(f"{a.code} {facts(node).symbol} {b.at_least(ENTRYWISE)}", SUM)
+            case "power":
+                # The square of a square matrix would be read as its product with itself.
+                is_square = node.size > 1 and node.shape[1:] == node.shape[:1]
+                n = self.write(rest[0])
+                exponent = r"\odot " + n.at_least(NEGATIVE) if is_square else n.code
+                return Math(f"{self.write(x).at_least(ATOM)}^{{{exponent}}}", POWER)
+            case "where":
+                condition = self._condition(x) or self.write(x).code
+                if letters := node.settings.get("letters"):
+                    condition += rf" \text{{ for some }} {', '.join(self._codes(letters))}"
+                first, other = self._codes(rest)
+                rows = rf"{first} & \text{{if }} {condition} \\ {{{other}}} & \text{{otherwise}}"
+                return Math(rf"\begin{{cases}} {{}}{rows} \end{{cases}}", ENTRYWISE)
+            case "sum_over_turns":
+                limits = map(self.limits, node.settings["counters"])
+                return self._summation([rf"\sum_{{{i}={a}}}^{{{b}}}" for i, a, b in limits], x)
+        return self._call(node)
 
-    def condition(self, node: Node, at: At | None) -> str:
-        if PRECEDENCE.get(facts(node).symbol or "") != COMPARISON:
-            return self.operand(node, at).code
-        return f" {facts(node).latex} ".join(self.operand(x, at).code for x in node.args)
+    def _condition(self, node: Node) -> str | None:
+        """None unless it is a comparison, or is made of such. In brackets, it is 1 or 0."""
+        if _is_comparison(node):
+            return f" {facts(node).latex} ".join(self._codes(node.args))
+        word = CONNECTIVES.get(op_name(node) or "")
+        if not word or node.dtype.kind in "iu":
+            return None
+        x, y = node.args
+        if word == "and" and _is_comparison(x) and _is_comparison(y) and x.args[1] is y.args[0]:
+            return (
+                f"{self._condition(x)} {facts(y).latex} {self.write(y.args[1]).code}"  # 0 ≤ i < n
+            )
+        is_bare = lambda part: _is_comparison(part) or part.op is node.op
+        parts = [
+            (is_bare(part) and self._condition(part)) or self.write(part).code for part in (x, y)
+        ]
+        return rf" \text{{ {word} }} ".join(parts)
 
-    def times(self, parts: list[Math]) -> Math:
+    def _product(self, node: Node) -> Math:
+        """A sign, a coefficient such as 1 / m, and the other factors."""
+        above, below = factors(node)
+        signs = [x for x in above if x.weak and x.value < 0]
+        above = [x for x in above if not (x.weak and x.value == -1)]
+        above = [constant(-x.value) if x in signs else x for x in above]
+        written = {x: self.write(x) for x in above + below}
+        if not self._has_numbers:
+            above, below = ([x for x in side if written[x].code != "1"] for side in (above, below))
+
+        large = self._after_the_fraction(above, below, written) if below else []
+        result = self._side_by_side([x for x in above if x not in large], written)
+        if below:
+            divisor = self._side_by_side(below, written)
+            result = Math(rf"\frac{{{result.code}}}{{{divisor.code}}}", POWER)
+        if large:
+            result = self._side_by_side(large, written, [result])
+        return Math(f"-{result.at_least(ENTRYWISE)}", NEGATIVE) if len(signs) % 2 else result
+
+    def _after_the_fraction(
+        self, above: list[Node], below: list[Node], written: dict[Node, Math]
+    ) -> list[Node]:
+        """The large factors, as in the course's (1 / m) Σ dZ."""
+        arrays, tall = [x for x in above if x.size > 1], [x for x in above if written[x].is_tall]
+        is_long = tall or len(arrays) > 1 or any(x.args for x in arrays)
+        if any(x.size > 1 for x in below) or not (is_long or self.derivation.graph.m in below):
+            return []  # an array is divided entry by entry
+        varies = lambda x: x.size > 1 or self._letters.keys() & topological_order([x])
+        return tall if any(map(varies, below)) else [x for x in above if x in tall or varies(x)]
+
+    def _side_by_side(
+        self, nodes: list[Node], written: dict[Node, Math], front: Iterable[Math] = ()
+    ) -> Math:
+        """Scalars first, and then the arrays, with ⊙ between them."""
+        parts, arrays = [*front], [written[x] for x in nodes if x.size > 1]
+        scalars = [x for x in nodes if x.size <= 1]
+        for x in sorted(scalars, key=lambda x: written[x].precedence == SUMMATION):
+            # Brackets keep the inner product in (xᵀ y) W apart from the matrix.
+            is_inner = op_name(x) == "matmul" and len(nodes) > 1
+            parts.append(Math(written[x].at_least(POWER)) if is_inner else written[x])
+        if len(arrays) > 1:  # (W A) ⊙ B needs its brackets, whatever Python would do without them
+            code = r" \odot ".join(x.code if x.is_nabla else x.at_least(POWER) for x in arrays)
+            return Math(self._times([*parts, Math(code, PRODUCT)]).code, ENTRYWISE)
+        return self._times(parts + arrays)
+
+    def _times(self, parts: list[Math]) -> Math:
         """Factors next to each other, with a dot where they would run together."""
         if len(parts) <= 1:
             return parts[0] if parts else Math("1")
         binds_loosely = re.search(r"\\(odot|sum|prod|max|min|nabla|begin)", parts[0].code)
         if parts[0].precedence == NEGATIVE and not binds_loosely:
-            return Math("-" + self.times([Math(parts[0].code[1:]), *parts[1:]]).code, NEGATIVE)
+            return Math("-" + self._times([Math(parts[0].code[1:]), *parts[1:]]).code, NEGATIVE)
         code = parts[0].at_least(PRODUCT)
         for i, part in enumerate(parts[1:], 2):
             factor = part.at_least(SUMMATION if i == len(parts) else PRODUCT)
             is_number = factor[0].isdigit() or (factor.startswith(r"\frac") and code[-1].isdigit())
-            if is_number or (self.numbers and not factor.startswith(r"\begin")):
+            if is_number or (self._has_numbers and not factor.startswith(r"\begin")):
                 code += rf" \cdot {factor}"
             elif re.fullmatch(r"\\frac\{1\}\{\w\}", code):
                 code += f" {factor}"
@@ -215,17 +233,113 @@ class Printer:
                 code += rf" \, {factor}"
         return Math(code, SUMMATION if parts[-1].precedence == SUMMATION else PRODUCT)
 
-    def call(self, node: Node, args: list[Math]) -> Math:
-        assert node.op is not None
-        parts, latex = [x.code for x in args], facts(node).latex
-        if latex and "#1" in latex:
-            return Math(latex.replace("#1", parts[0]), POWER)
+    # Vectors, matrices and their entries
+
+    def _array(self, node: Node) -> Math:
+        args, settings, size = node.args, node.settings, _size(node.shape)
+        x = args[0] if args else node
+        match op_name(node):
+            case "times":
+                return self._times([*map(self.write, args)])
+            case "matmul":
+                left, right = map(self.write, args)
+                if facts(args[1]).elementwise and not right.is_nabla:  # A (2 B), and not A 2 B
+                    right = Math(right.at_least(POWER), POWER)
+                return self._times([left, right])
+            case "transpose" if isinstance(x, Symbol):
+                return self._leaf(x, is_transposed=True)
+            case "transpose" if op_name(x) == "inv":
+                return Math(f"{self.write(x.args[0]).at_least(ATOM)}^{{-T}}", POWER)
+            case "transpose":
+                return Math(f"{self.write(x).closed}^{{T}}", POWER)
+            case "inv":
+                return Math(f"{self.write(x).at_least(ATOM)}^{{-1}}", POWER)
+            case "norm":
+                of_matrix = x.size not in x.shape
+                return Math(bracketed(self.write(x).code, r"\|", r"\|") + "_{F}" * of_matrix)
+            case "eye":
+                return Math(f"I_{{{size}}}")
+            case "broadcast_to" if x.value in (0, 1):
+                return Math(rf"\mathbf{{{int(x.value)}}}_{{{size}}}")
+            case "broadcast_to":
+                return self._times([self.write(x), Math(rf"\mathbf{{1}}_{{{size}}}")])
+            case "scatter" if is_unit_vector(node):
+                return Math(rf"\mathbf{{e}}_{{{self.integer(settings['indices'][0][0])}}}")
+            case "reshape":
+                return self._applied(rf"\mathrm{{reshape}}_{{{size}}}", args)
+            case "concatenate" | "stack" as name if len(node.shape) <= 2 and len(args) <= 10:
+                across = settings["axis"] == 1
+                as_rows = name == "stack" and not across
+                blocks = self._codes(map(transposed, args) if as_rows else args)
+                if across and sum(map(width, blocks)) > LINE / 2:  # so that the line can be broken
+                    return Math(r"\Bigl[" + r" \mid ".join(blocks) + r"\Bigr]")
+                return matrix([blocks] if across else [[block] for block in blocks])
+            case "entry":
+                return self._subscripted(x, _joined(self._codes(args[1:])))
+            case "getitem":
+                return self._subscripted(x, self._index(node, x.shape))
+            case "scatter" | "setitem" as name if len(indices_of(node)) == 1:  # at a mask
+                values = args[: -indices_of(node)[0].count(ARRAY)]
+                return self._applied(f"{escaped(name)}_{{{self._index(node, node.shape)}}}", values)
+            case "over" | "array_of":
+                return self._over_letters(node)
+        return self._call(node)
+
+    def _over_letters(self, node: Node) -> Math:
+        """An index gets its limits unless the axes on which it stands show them."""
+        (body,), letters = node.args, {self._letters[x]: x for x in node.settings["letters"]}
+        ends = {i: x.length for i, x in letters.items() if x.axes != {x.length}}
+        if op_name(node) == "array_of":
+            indices = _joined([f"{i} < {ends[i]}" if i in ends else i for i in letters])
+            return Math(f"{bracketed(self.write(body).code)}_{{{indices}}}", POWER)
+        sign, plain = node.settings["sign"], ", ".join(i for i in letters if i not in ends)
+        limited = [f"{sign}_{{{i}=0}}^{{{n - 1}}}" for i, n in ends.items()]
+        return self._summation([f"{sign}_{{{plain}}}", *limited] if plain else limited, body)
+
+    def _summation(self, signs: list[str], body: Node) -> Math:
+        return Math(" ".join([*signs, self.write(body).at_least(SUMMATION)]), SUMMATION)
+
+    def _subscripted(self, array: Node, indices: str) -> Math:
+        if isinstance(array, Symbol):
+            return self._leaf(array, indices)
+        return Math(f"{self.write(array).closed}_{{{indices}}}", POWER)
+
+    def _index(self, node: Node, shape: Shape) -> str:
+        """The node's index into an array of this shape, in NumPy's notation: `:, 1:3`."""
+
+        def written(item: object) -> str:
+            if isinstance(item, slice):
+                bounds = [item.start, item.stop] + [item.step] * (item.step is not None)
+                return "{:}".join("" if n is None else self.integer(n) for n in bounds)
+            if isinstance(item, Node | int):
+                return self.write(item).code if isinstance(item, Node) else self.integer(item)
+            return r"\ldots" if item is ... else r"\mathrm{None}"
+
+        [index] = indices_of(node)
+        if count := index.count(ARRAY):  # a mask, which may take several axes
+            return ", ".join(map(written, join_index(index, node.args[-count:])))
+        return ", ".join(map(written, without_ellipsis(index, len(shape))))
+
+    def _call(self, node: Node) -> Math:
+        op, settings = facts(node), []
+        if op.latex and ("#1" in op.latex or not node.args):
+            operand = lambda mark: self.write(node.args[int(mark[1]) - 1]).code
+            return Math(re.sub(r"#(\d)", operand, op.latex), POWER)
         for key, value in node.settings.items():
-            is_only_axis = key == "axis" and _spans(node.args[0], value)
-            if key != "keepdims" and not is_only_axis:
+            if key not in UNSHOWN and not (key == "axis" and _spans(node.args[0], value)):
                 text = str(value[0] if isinstance(value, tuple) and len(value) == 1 else value)
-                parts.append(escaped(f"{key}={text if len(text) <= 30 else '...'}"))
-        return Math((latex or escaped(node.op.name)) + bracketed(", ".join(parts)), POWER)
+                settings.append(escaped(f"{key}={text if len(text) <= 30 else '...'}"))
+        return self._applied(op.latex or escaped(op.name), node.args, settings)
+
+    def _applied(self, function: str, args: Iterable[Node], settings: Iterable[str] = ()) -> Math:
+        return Math(function + bracketed(", ".join([*self._codes(args), *settings])), POWER)
+
+    def _codes(self, nodes: Iterable[Node]) -> list[str]:
+        return [self.write(x).code for x in nodes]
+
+
+def _is_comparison(node: Node) -> bool:
+    return PRECEDENCE.get(facts(node).symbol or "") == COMPARISON
 
 
 def _spans(x: Node, axis: object) -> bool:
@@ -233,5 +347,10 @@ def _spans(x: Node, axis: object) -> bool:
     return all(n == 1 or axis in (a, (a,)) for a, n in enumerate(x.shape))
 
 
-def _joined(indices: list[str]) -> str:
+def _size(shape: Shape) -> str:
+    return r" \times ".join(map(str, shape))
+
+
+def _joined(indices: Sequence[str]) -> str:
+    """`ij`, but `i, y_{i}`."""
     return ("" if all(re.fullmatch("[a-z]", index) for index in indices) else ", ").join(indices)

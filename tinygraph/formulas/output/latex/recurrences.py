@@ -10,14 +10,15 @@ from collections import Counter as Tally
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from ....engine.node import Node
+from ....engine.node import Node, Shape
 from ....graph.build import call, is_constant
-from ....graph.primitive import OPS, Primitive, op_name
+from ....graph.primitive import Primitive, op_name
 from ....graph.rewrite import rewrite
-from ...expressions import Symbol
-from ..statements import Assign, Counter, For, Statement, assignments
+from ....ops.basic.indexing import Index
+from ...expressions import Builder, Symbol
+from ..indices import without_ellipsis
+from ..statements import Assign, Counter, For, Statement, assignments, map_runs, part
+from ..sums import parts_of, terms, total
 
 Turn = tuple[str, ...]  # as Python: ("n", "t - 1")
 
@@ -40,25 +41,25 @@ class _Changes(Exception):
     """A variable changes in a way that is neither a recurrence nor a sum."""
 
 
-def as_mathematics(
-    block: Sequence[Statement], is_family: Callable[[Node], bool]
-) -> list[Statement] | None:
-    """Statements that only define. A family is a forward value with an item for each turn."""
-    try:
-        return _Translation(block, is_family).block(block, ())
-    except _Changes:
-        return None
-
-
-def with_turns(root: Node, is_family: Callable[[Node], bool]) -> Node:
-    """`hs[t]` becomes a symbol of its own."""
+def with_turns(block: Sequence[Statement], is_family: Callable[[Node], bool]) -> list[Statement]:
+    """`hs[t]` becomes a symbol of its own. A family has a forward value for each turn."""
 
     def rule(node: Node) -> Node:
         if op_name(node) == "getitem" and is_family(node.args[0]):
             return InTurn(node.args[0], node, tuple(map(repr, node.settings["index"])))
         return node
 
-    return rewrite([root], rule)[0]
+    done: dict[Node, Node] = {}
+    new = lambda node: rewrite([node], rule, done)[0]
+    return map_runs(lambda run: [Assign(new(x), new(y), sign) for x, y, sign in run], block)
+
+
+def as_mathematics(block: Sequence[Statement], builder: Builder) -> list[Statement] | None:
+    """Statements that only define. None if there are no such."""
+    try:
+        return _Translation(block, builder).block(block, ())
+    except _Changes:
+        return None
 
 
 @dataclass
@@ -68,12 +69,31 @@ class _Sum:
     target: Node
     start: Node
     depth: int  # how many counters were running when it started
-    updates: list[tuple[Assign, Sequence[Counter]]] = field(default_factory=list)
+    # Each term, whether it is subtracted, and the loops that it stands in.
+    updates: list[tuple[Node, bool, Sequence[Counter]]] = field(default_factory=list)
+
+    def equation(self, builder: Builder) -> Assign:
+        """The start plus the updates. Each is summed over the loops that it stood in."""
+        target, start = self.target, self.start
+        first = start.args[0] if op_name(start) == "broadcast_to" else start
+        value = None if is_constant(first) and first.value == 0 else start
+        for term, negative, counters in self.updates:
+            if value is None and len(self.updates) == 1:
+                target, term, counters = _for_each(target, term, counters, builder)
+            if term.shape != target.shape:
+                term = call("broadcast_to", term, shape=target.shape)
+            if counters:
+                term = call(SUM_OVER_TURNS, term, counters=counters)
+            if value:
+                value = call("subtract" if negative else "add", value, term)
+            else:
+                value = call("negative", term) if negative else term
+        return Assign(target, value or start)
 
 
 class _Translation:
-    def __init__(self, block: Sequence[Statement], is_family: Callable[[Node], bool]) -> None:
-        self.is_family = is_family
+    def __init__(self, block: Sequence[Statement], builder: Builder) -> None:
+        self.builder = builder
         self.updates_left = Tally(x.variable.name for x in assignments(block) if _updates(x))
         self.sums: dict[str | None, _Sum] = {}
         self.turn_of: dict[str | None, Turn | None] = {}  # from which a variable has its value now
@@ -102,7 +122,7 @@ class _Translation:
                     result.append(Assign(target, value))
             for name in [name for name in own if not self.updates_left[name]]:
                 own.remove(name)
-                result.append(_total(self.sums.pop(name)))
+                result.append(self.sums.pop(name).equation(self.builder))
         if own:
             raise _Changes
         return result
@@ -132,16 +152,14 @@ class _Translation:
         return InTurn(variable, variable, turn) if turn else variable
 
     def _update(self, x: Assign, counters: Sequence[Counter]) -> None:
-        total = self.sums.get(x.variable.name)
-        if not total or len(total.updates) == MOST_TERMS:
+        running = self.sums.get(x.variable.name)
+        if not running or len(running.updates) == MOST_TERMS:
             raise _Changes
         self.updates_left[x.variable.name] -= 1
-        arrays = [self._read(array) for array in x.target.args[1:]]
-        part = x.target
-        if part.args:
-            part = Node(part.op, (total.target, *arrays), part.shape, part.dtype, part.settings)
-        update = Assign(part, self._read(x.value), x.operator)
-        total.updates.append((update, counters[total.depth :]))
+        term = self._read(x.value)
+        if x.target.args:  # each turn sets another part of zeros
+            term = _scatter(term, x.target.settings["index"], x.variable.shape)
+        running.updates.append((term, x.operator == "-=", counters[running.depth :]))
 
     def _read(self, root: Node) -> Node:
         def rule(node: Node) -> Node:
@@ -151,7 +169,7 @@ class _Translation:
                 raise _Changes
             return InTurn(node, node, turn) if turn else node
 
-        return rewrite([with_turns(root, self.is_family)], rule)[0]
+        return rewrite([root], rule)[0]
 
 
 def _updates(x: Assign) -> bool:
@@ -171,58 +189,34 @@ def less_one(n: int) -> str:
     return str(n - 1) if type(n) is int else f"{n!r} - 1"
 
 
-def _total(total: _Sum) -> Assign:
-    """The start plus the updates. Each is summed over the loops that it stood in."""
-    target, start = total.target, total.start
-    first = start.args[0] if op_name(start) == "broadcast_to" else start
-    value = None if is_constant(first) and first.value == 0 else start
-    for (part, term, operator), counters in total.updates:
-        if part.args:
-            index, arrays = part.settings["index"], part.args[1:]
-            if value is None and len(total.updates) == 1 and not arrays:
-                target, index, counters = _for_each(target, index, counters)
-            if operator == "=" and counters:
-                raise _Changes
-            if operator == "=" and value:
-                args = value, term, *arrays
-                value = Node(OPS["setitem"], args, target.shape, target.dtype, {"index": index})
-                continue
-            if any(item != slice(None) for item in index):
-                settings = {"indices": (index,), "shape": target.shape}
-                term = Node(OPS["scatter"], (term, *arrays), target.shape, target.dtype, settings)
-        if term.shape != target.shape:
-            settings = {"shape": target.shape}
-            term = Node(OPS["broadcast_to"], (term,), target.shape, term.dtype, settings)
-        if counters:
-            term = Node(SUM_OVER_TURNS, (term,), term.shape, term.dtype, {"counters": counters})
-        if operator == "-=":
-            value = call("subtract", value, term) if value else call("negative", term)
-        else:
-            value = call("add", value, term) if value else term
-    return Assign(target, value or start)
+def _scatter(values: Node, index: Index, shape: Shape) -> Node:
+    if all(item == slice(None) for item in index):
+        return values
+    return call("scatter", values, indices=(index,), shape=shape)
 
 
 def _for_each(
-    variable: Node, index: tuple[object, ...], counters: Sequence[Counter]
-) -> tuple[Node, tuple[object, ...], Sequence[Counter]]:
+    variable: Node, update: Node, counters: Sequence[Counter], builder: Builder
+) -> tuple[Node, Node, Sequence[Counter]]:
     """`dx[:, t] += ...` for every t is an equation for dx[:, t], and no sum over t.
 
-    Gives that part of the variable, the index into the part, and the counters that are left.
+    Gives that part of the variable, what is added to the part, and the counters that are left.
     """
-    left = {x.name: x for x in counters}
+    [term] = terms(update, lambda x: len(parts_of(x)) == 1)
+    x, left = term.node, {counter.name: counter for counter in counters}
+    is_plain = op_name(x) == "scatter" and len(x.args) == 1 and x.shape == variable.shape
+    if not is_plain or None in (index := x.settings["indices"][0]):
+        return variable, update, counters
     own, rest = [], []
-    if ... in index or None in index:
-        return variable, index, counters
-    for item, length in zip(index, variable.shape):
-        x = left.get(repr(item))
-        if x and (x.start, x.stop) == (0, length):
+    for item, length in zip(without_ellipsis(index, len(x.shape)), x.shape):
+        counter = left.get(repr(item))
+        if counter and (counter.start, counter.stop) == (0, length):
             own.append(item)
-            del left[x.name]
+            del left[counter.name]
         else:
             own.append(slice(None))
             rest.append(item)
     if len(left) == len(counters):
-        return variable, index, counters
-    shape = np.broadcast_to(0, variable.shape)[tuple(own)].shape  # type: ignore[arg-type]
-    part = Node(OPS["getitem"], (variable,), shape, variable.dtype, {"index": tuple(own)})
-    return part, tuple(rest), [*left.values()]
+        return variable, update, counters
+    target, values = part(variable, tuple(own)), total(builder, [term._replace(node=x.args[0])])
+    return target, _scatter(values, tuple(rest), target.shape), [*left.values()]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
 import re
 from collections import Counter
@@ -14,9 +13,8 @@ from ....engine.op import Array
 from ...expressions import Symbol
 from ...steps import Step
 from ..statements import For, Statement, assignments
-from .layout import ATOM, NEGATIVE, POWER, PRODUCT, SUM, SUMMATION, Math, bracketed
+from .layout import POWER, SUMMATION, Math, bracketed
 from .names import Name, escaped, spelled, spelled_apart
-from .recurrences import InTurn
 
 if TYPE_CHECKING:
     from ...derivation import Derivation
@@ -47,11 +45,11 @@ class Symbols:
     def name(self, typed: str) -> Name:
         return self.names.get(typed) or spelled(typed)
 
-    def __call__(self, symbol: Symbol, indices: str = "", transposed: bool = False) -> Math:
+    def __call__(
+        self, symbol: Symbol, indices: str = "", transposed: bool = False, turn: str = ""
+    ) -> Math:
         name = self.gradient_of.get(symbol.name) or self.name(symbol.typed)
-        if isinstance(symbol, InTurn):
-            turn = ", ".join(self.integer(text).code for text in symbol.turn)
-            name = name._replace(above=f"{name.above}({turn})")
+        name = name._replace(above=f"{name.above}({turn})") if turn else name
         if symbol.name not in self.gradient_of:
             return name.math(indices, transposed)
         if self.notation == "d":
@@ -69,31 +67,13 @@ class Symbols:
         numbered = (f"i_{{{n}}}" for n in itertools.count(1))
         return itertools.chain((x for x in "ijklpqrsuv" if x not in self.letters), numbered)
 
-    def integer(self, text: str) -> Math:
-        """An index as Python has it, such as `i * stride + K` or `y[i]`."""
-        return self._integer(ast.parse(text, mode="eval").body)
-
-    def _integer(self, syntax: ast.expr) -> Math:
-        match syntax:
-            case ast.Constant(int(n)):
-                return Math(str(n))
-            case ast.Name(name):
-                return self.name(name).math()
-            case ast.UnaryOp(ast.USub(), x):
-                return Math(f"-{self._integer(x).at_least(PRODUCT)}", NEGATIVE)
-            case ast.BinOp(x, ast.Add() | ast.Sub() as op, y):
-                sign, right = "+" if isinstance(op, ast.Add) else "-", self._integer(y)
-                return Math(f"{self._integer(x).code} {sign} {right.at_least(PRODUCT)}", SUM)
-            case ast.BinOp(x, ast.Mult(), y):
-                left, right_code = (self._integer(side).at_least(PRODUCT) for side in (x, y))
-                return Math(
-                    left + (r" \cdot " if right_code[0].isdigit() else r" \, ") + right_code,
-                    PRODUCT,
-                )
-            case ast.Subscript(ast.Name(name), index):
-                items = index.elts if isinstance(index, ast.Tuple) else [index]
-                return self.name(name).math(", ".join(self._integer(x).code for x in items))
-        return Math(escaped(ast.unparse(syntax)), ATOM)
+    def temporaries(self, wish: str) -> Iterator[str]:
+        """Names for shared parts. They are numbered, on a letter that no other name has."""
+        free = (x for x in (wish, *"uvrq", r"\tau", r"\xi") if x not in self.letters)
+        self.letters.add(letter := next(free, escaped(f"part {wish}")))
+        for n in itertools.count(1):
+            self.names[name := f"<{letter}{n}>"] = Name(letter, str(n))
+            yield name
 
     # Loops
 
@@ -112,17 +92,13 @@ class Symbols:
             is_plural = re.fullmatch(r"(.*_)?[A-Za-z]s", name) and name[:-1] not in families
             self.names[name] = spelled(name[:-1] if is_plural else name)
             self._name_members(self.names[name], self.values[name], by_value)
-        spare = next((x for x in "tuvrsq" if x not in self.letters), r"\tau")
         suffix, stems = "|".join(counters), set[Name]()
         definitions = Counter(x.target.name or "" for x in assignments(block) if x.operator == "=")
         for name, count in definitions.items():
             if name in self.gradient_of or not name:
                 continue
             stem = spelled(re.sub(f"_({suffix})$", "", name[1:]))
-            if re.fullmatch(r"t\d+", name):  # a name for a shared part, where t may count the turns
-                self.names[name] = Name(spare, name[1:])
-                self.letters.add(spare)
-            elif count > 1 or stem in stems or name.endswith(("_new", "_all")):
+            if count > 1 or stem in stems or name.endswith(("_new", "_all")):
                 # What one turn hands to another may be only part of ∂J/∂h.
                 stem = spelled(name[1:])
                 self.names[name] = stem._replace(base=f"d{stem.base}")
