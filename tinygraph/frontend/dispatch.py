@@ -14,15 +14,13 @@ from ..engine.op import Array
 from ..engine.tensor import Tensor
 from ..graph.primitive import Primitive
 from ..ops.arrays.assigning import writable
-from ..ops.declare import FUNCTIONS, SHARING, VIEWS
+from ..ops.declare import FUNCTIONS, NO_VALUE, SHARING, VIEWS, by_keyword
 from ..ops.operands import as_tensor
 from .interpreter import mode
 from .plain import Function, Keywords, are_arrays_to_the_user, on_arrays, without_derivative
 from .refusals import instruction_in
 from .views import positions_of, unshared, view_of
 from .writes import assign, check_fit
-
-_OUT_BY_POSITION: dict[Function, int] = {np.dot: 3, np.clip: 4}  # with so many arguments
 
 
 def _from_scipy(ufunc: np.ufunc) -> Function | None:
@@ -84,6 +82,8 @@ def array_function(
         if function in (np.shares_memory, np.may_share_memory):
             return function(*[positions_of(x) if isinstance(x, Tensor) else x for x in args])
         return without_derivative(function, args, kwargs, _name(function))
+    if kwargs:
+        kwargs = {key: x for key, x in kwargs.items() if x is not NO_VALUE}
     try:
         if kwargs and "out" in kwargs:
             out, rest = kwargs["out"], {key: x for key, x in kwargs.items() if key != "out"}
@@ -104,8 +104,9 @@ def array_function(
             return unshared(result, *args)
         return result
     except TypeError:
-        if _OUT_BY_POSITION.get(function) == len(args):
-            return array_function(self, function, types, args[:-1], {**kwargs, "out": args[-1]})
+        required, optional = by_keyword(function, args, kwargs)
+        if (len(required), len(optional)) != (len(args), len(kwargs)):
+            return array_function(self, function, types, required, optional)
         if not are_arrays_to_the_user(args, kwargs):
             raise
     return on_arrays(function, args, kwargs, _name(function))

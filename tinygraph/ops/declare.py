@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, TypeVar, overload
 
@@ -19,6 +20,7 @@ F = TypeVar("F", bound=Callable[..., object])
 FUNCTIONS: dict[object, Callable[..., Any]] = {}
 VIEWS: set[object] = set()  # those that may return a view of their argument
 SHARING: set[object] = set()  # those that may return arguments, or lists of views
+NO_VALUE = vars(np)["_NoValue"]  # NumPy's default for an argument that was not given
 
 
 @overload
@@ -68,3 +70,27 @@ def implements(*functions: object, view: bool = False, shares: bool = False) -> 
         return implementation
 
     return register
+
+
+def by_keyword(
+    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    """The same call with its optional arguments by keyword, and without those at their default.
+
+    So an implementation need not list the arguments that it does not use, such as `subok`.
+    """
+    if function is np.dot:  # in older versions of NumPy, what is written in C has no signature
+        function = lambda a, b, out=None: None
+    try:
+        signature = inspect.signature(function)
+        given = signature.bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return tuple(args), dict(kwargs)
+    optional = {}
+    for name, x in [*given.arguments.items()]:
+        parameter = signature.parameters[name]
+        if parameter.default is not parameter.empty and parameter.kind != parameter.POSITIONAL_ONLY:
+            del given.arguments[name]
+            if type(x) is not type(parameter.default) or x != parameter.default:
+                optional[name] = x
+    return given.args, given.kwargs | optional
