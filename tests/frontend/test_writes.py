@@ -13,6 +13,7 @@ from oracles import assert_close, numerical_gradient
 import tinygraph as tg
 from tinygraph.common.trees import leaves
 from tinygraph.frontend import pending, views
+from tinygraph.graph.routed import history
 
 pytest_plugins = ["jit_checks"]
 SEEDS = range(int(os.environ.get("TINYGRAPH_PROGRAMS", "150")))
@@ -175,6 +176,23 @@ def test_filling_takes_memory_in_proportion(line):
     tracemalloc.stop()
     assert_close(gradient, np.where(x < 300, 8 * x, 0), 0)
     assert peak < 300 * 15_000
+
+
+@pytest.mark.parametrize("size", [5, 50])
+@pytest.mark.parametrize(
+    "look", ["c.transpose(0, 3, 4, 1, 2).reshape(n * n, -1)", "c.reshape(4, -1)"]
+)
+def test_a_filled_tensor_is_reshaped_without_arrays_of_indices(look, size):
+    def columns(x, n=size):
+        c = np.zeros_like(x, shape=(1, 2, 2, n, n))
+        for i, j in np.ndindex(2, 2):
+            c[0, i, j] = x[i : i + n, j : j + n]
+        return eval(look, {"c": c, "n": n})
+
+    x = np.random.default_rng(0).normal(size=(size + 1, size + 1))
+    out = columns(tg.parameter(x))
+    assert_close(out, columns(x), 0)
+    assert all(node.dtype == float for node in history([out.node]))
 
 
 @pytest.mark.parametrize(

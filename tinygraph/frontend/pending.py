@@ -7,6 +7,7 @@ straight to the values that were written there, and only a read of the whole mak
 
 from __future__ import annotations
 
+import math
 from weakref import ref
 
 import numpy as np
@@ -54,11 +55,10 @@ class Pending:
 
     def node_of(self, tensor: Tensor) -> Node:
         """Carry out the writes."""
-        latest: dict[str, tuple[Index, Node]] = {}
-        for index, value, _ in self.writes:  # of several to one place, only the last counts
-            latest.pop(repr(index), None)
-            latest[repr(index)] = index, value
-        keys, values = Keys(index for index, _ in latest.values()), [v for _, v in latest.values()]
+        # Of several writes to one place, only the last counts.
+        last = {repr(index): k for k, (index, _, _) in enumerate(self.writes)}
+        indices, values, _ = zip(*[self.writes[k] for k in sorted(last.values())])
+        keys = Keys(indices)
         keys.shape = self.before.shape
         one_plain = len(keys) == 1 and not any(isinstance(item, list) for item in keys[0])
         op, settings = (setitem, {"index": keys[0]}) if one_plain else (setitems, {"keys": keys})
@@ -75,17 +75,19 @@ class Pending:
             return None
         self._index_writes()
         writers = self._writer.reshape(-1)[positions]
-        first = int(writers.flat[0])
+        first = writers.item(0)
         if not writers.ndim or (writers == first).all():
             entries = self._from(first, positions)
             if type(value_of(entries)) is np.ndarray and type(positions) is not np.ndarray:
                 return entries[()]  # a scalar
             return np.copy(entries, "C")
-        sources = np.unique(writers)
+        if not is_few(positions.size, self._writer.size):
+            return None
+        sources = sorted(set(writers.ravel().tolist()))
         if not is_few(8 * len(sources), self._writer.size):  # each source takes several ops
             return None
         out = as_tensor(np.zeros(positions.shape, self.before.dtype))
-        for source in sources.tolist():
+        for source in sources:
             where = np.nonzero(writers == source)
             out[where] = self._from(source, positions[where])
         return out
@@ -110,5 +112,7 @@ class Pending:
         for k in range(self._indexed, len(self.writes)):
             index, _, selected = self.writes[k]
             self._writer[index] = k
-            self._offset[index] = np.arange(np.prod(selected)).reshape(selected) if selected else 0
+            self._offset[index] = (
+                np.arange(math.prod(selected)).reshape(selected) if selected else 0
+            )
         self._indexed = len(self.writes)

@@ -6,6 +6,7 @@ does to that array of positions tells where the same call would read or write.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -45,39 +46,44 @@ class Selection(NamedTuple):
 
 
 def locate(positions: Array, shape: Shape) -> Selection:
-    """How to select these positions from an array of `shape`: by slices, if they will do."""
-    if not positions.ndim:
-        return Selection(tuple(map(int, np.unravel_index(positions, shape))), None, ())
-    whole = positions.size == np.prod(shape)
-    if whole and np.array_equal(positions.ravel(), np.arange(positions.size)):
-        return Selection((), None, positions.shape)
-    coordinates = np.unravel_index(positions, shape)
-    return (positions.size and _by_slices(coordinates, shape)) or Selection(
-        coordinates, None, positions.shape
+    """How to select these positions from an array of `shape`: without arrays, if that will do."""
+    return without_arrays(positions, shape) or Selection(
+        np.unravel_index(positions, shape), None, positions.shape
     )
 
 
-def _by_slices(coordinates: tuple[np.ndarray, ...], shape: Shape) -> Selection | None:
-    """Slices will do if, on each axis, the coordinate is fixed or moves in equal steps."""
-    key: list[int | slice] = []
-    runs_along = []  # for each slice, the axis of the positions along which its coordinate changes
-    for n, c in zip(shape, coordinates):
-        first = int(c.flat[0])
-        steps = [c.take(1, a).flat[0] - first if c.shape[a] > 1 else 0 for a in range(c.ndim)]
-        axis = int(np.argmax(np.abs(steps)))
-        step = int(steps[axis])
-        line = first + step * np.arange(c.shape[axis]).reshape(-1, *[1] * (c.ndim - axis - 1))
-        if (c != line).any() or (step and axis in runs_along):
-            return None
-        if step:
-            stop = first + step * c.shape[axis]
-            bounds = first or None, stop if 0 <= stop < n else None, step if step != 1 else None
-            runs_along.append(axis)
-        key.append(slice(*bounds) if step else first)
-    c = coordinates[0]
-    if np.prod([c.shape[a] for a in runs_along]) != c.size:  # entries repeat, as in a broadcast
+def without_arrays(positions: Array, shape: Shape) -> Selection | None:
+    """A reshape will do for all entries in order, and slices for entries at equal steps."""
+    coordinates = lambda position: [*map(int, np.unravel_index(position, shape))]
+    if not positions.ndim:
+        return Selection(tuple(coordinates(positions)), None, ())
+    size = positions.size
+    if size == math.prod(shape) and (positions.ravel() == np.arange(size)).all():
+        return Selection((), None, positions.shape)
+    if not size:
         return None
-    axes = tuple(np.argsort(runs_along).tolist())
+
+    # Guess the slices from the first entry and its neighbours, and then compare all entries.
+    expected = first = positions.item(0)
+    corner = coordinates(first)
+    key: list[int | slice] = [*corner]
+    sliced = []  # for each axis of the positions that is longer than 1, the array's axis
+    for axis, n in enumerate(positions.shape):
+        second = positions.item(math.prod(positions.shape[axis + 1 :])) if n > 1 else first
+        expected = np.add.outer(expected, np.arange(n) * (second - first))
+        if n > 1:
+            steps = [b - a for a, b in zip(corner, coordinates(second))]
+            moved = [a for a, step in enumerate(steps) if step]
+            if len(moved) != 1 or (a := moved[0]) in sliced:
+                return None
+            start, step, stop = corner[a], steps[a], corner[a] + n * steps[a]
+            if not 0 <= stop - step < shape[a]:
+                return None
+            is_inside = 0 <= stop < shape[a]
+            key[a] = slice(start or None, stop if is_inside else None, step if step != 1 else None)
+            sliced.append(a)
+    if (expected != positions).any():
+        return None
     takes_all = all(item == slice(None) for item in key)
-    in_order = runs_along == sorted(runs_along)
-    return Selection(() if takes_all else tuple(key), None if in_order else axes, c.shape)
+    axes = None if sliced == sorted(sliced) else tuple(map(sorted(sliced).index, sliced))
+    return Selection(() if takes_all else tuple(key), axes, positions.shape)

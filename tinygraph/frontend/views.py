@@ -10,7 +10,8 @@ on an array, and NumPy decides.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from weakref import ref
@@ -27,7 +28,7 @@ from ..ops.operands import as_tensor
 from .decisions import note_decision
 from .interpreter import mode
 from .pending import Pending, is_few
-from .positions import locate, numbered
+from .positions import locate, numbered, without_arrays
 
 Look = Callable[[Array], Array]
 
@@ -38,7 +39,7 @@ class View:
 
     base: Tensor  # the tensor that owns the entries
     parent: View | None  # if it is a view of a view
-    look: Look  # makes this view from the parent, or from the base if there is none
+    look: Any  # the `Look` that makes it from its parent or base; None if only arrays have one
     key: object  # the index, if the view was made by indexing; else None
     seen: Node | None  # the base's node when this view was last read
     grad: bool  # False if it was made under `no_grad`
@@ -59,33 +60,51 @@ class View:
         return tensor._node
 
     def _read(self) -> Array:
-        base = self.base
+        base, positions = self.base, self.positions()
         if isinstance(base._link, Pending):
-            if (entries := base._link.read(self.positions())) is not None:
+            if (entries := base._link.read(positions)) is not None:
                 return entries
             base._link.node_of(base)
-        entries = (
-            locate(self.positions(), base.shape).read(base) if self.parent else self.look(base)
-        )
+        if not self.parent:
+            entries = self.look(base)
+        elif selection := without_arrays(positions, base.shape):
+            entries = selection.read(base)
+        elif is_few(positions.size, base.size) or not all(x.look for x in self._chain()):
+            entries = locate(positions, base.shape).read(base)
+        else:  # the user's own steps are quicker than an array of indices, and read better
+            entries = base
+            for view in reversed([*self._chain()]):
+                entries = view.look(entries)
         return np.copy(entries) if entries is base else entries
+
+    def _chain(self) -> Iterator[View]:
+        """This view, its parent, and so on. Views may nest too deeply for recursion."""
+        view: View | None = self
+        while view:
+            yield view
+            view = view.parent
 
     def positions(self) -> Array:
         """Which entries of the base it shows."""
-        chain = []
-        view: View | None = self
-        while view and view._positions is None:  # a loop, since views may nest to any depth
-            chain.append(view)
-            view = view.parent
-        for view in reversed(chain):
-            above = view.parent._positions if view.parent else positions_of(self.base)
-            view._positions = view.look(above)
-            is_copy = not np.may_share_memory(view._positions, above)
-            view.is_copy = is_copy or (view.parent is not None and view.parent.is_copy)
+        if self._positions is None:
+            unknown = itertools.takewhile(lambda view: view._positions is None, self._chain())
+            for view in reversed([*unknown]):
+                parent = view.parent
+                above = parent._positions if parent else positions_of(self.base)
+                view._positions = view.look(above)
+                view.is_copy = not _is_view(view._positions, above) or bool(
+                    parent and parent.is_copy
+                )
         return self._positions
 
 
 def view_link(tensor: Tensor) -> View | None:
     return tensor._link if isinstance(tensor._link, View) else None
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that owns the entries."""
+    return tensor._link.base if isinstance(tensor._link, View) else tensor
 
 
 def positions_of(tensor: Any) -> Array:
@@ -126,23 +145,24 @@ def _needs_positions(tensor: Tensor) -> bool:
     return isinstance(tensor._link, Pending)
 
 
-def _link(result: Tensor, source: Tensor, look: Look, key: object, seen: bool) -> Tensor:
-    """Make `result` a view of `source`. `seen` says that its node is up to date."""
+def _is_view(x: object, of: Array) -> bool:
+    return type(x) is np.ndarray and np.may_share_memory(x, of)
+
+
+def _link(result: Tensor, source: Tensor, look: Look | None, key: object = None) -> Tensor:
+    """Make `result`, which was just computed from `source`, a view of it."""
     parent = view_link(source)
     base = parent.base if parent else source
     grad = mode.grad and (not parent or parent.grad)
-    result._link = View(base, parent, look, key, base._node if seen else None, grad)
+    result._link = View(base, parent, look, key, base._node, grad)
     return result
 
 
-def _unread_view(source: Tensor, look: Look, key: object, positions: Array) -> Array | None:
-    """A view of these positions, to be read when it is used; None if NumPy would make a copy."""
-    if type(positions) is not np.ndarray or not np.may_share_memory(
-        positions, positions_of(source)
-    ):
-        return None
+def _unread_view(source: Tensor, look: Look | None, positions: Array, key: object = None) -> Tensor:
+    """A view of these positions, to be read when it is used."""
     result = mode.interpreter.tensor_for(Node(None, (), positions.shape, source.dtype))
-    _link(result, source, look, key, seen=False)._link._positions = positions
+    view = _link(result, source, look, key)._link
+    view.seen, view._positions = None, positions
     return result
 
 
@@ -152,25 +172,19 @@ def index_into(tensor: Tensor, key: object) -> Array:
     index, arrays = split_index(key)
     look = lambda x: x[key]
     if tensor._link is not None and _needs_positions(tensor):
-        view = view_link(tensor)
-        base = view.base if view else tensor
-        if (
-            isinstance(base._link, Pending)
-            and (fixed := fixed_index(index, arrays, base)) is not None
-        ):
-            positions = positions_of(tensor)[fixed]
-            if (
-                _gives_view(arrays)
-                and (result := _unread_view(tensor, look, key, positions)) is not None
-            ):
-                return result
-            with gradients_flow(mode.grad and (not view or view.grad)):
+        base = base_of(tensor)
+        fixed = fixed_index(index, arrays, base) if isinstance(base._link, Pending) else None
+        if fixed is not None:
+            positions = (whole := positions_of(tensor))[fixed]
+            if _gives_view(arrays) and _is_view(positions, whole):
+                return _unread_view(tensor, look, positions, key)
+            with gradients_flow(mode.grad and (tensor is base or tensor._link.grad)):
                 if (result := base._link.read(positions)) is not None:
                     return result
     result = getitem(tensor, *arrays, index=index)
     is_array = type(result._node.value) is type(tensor._node.value) is np.ndarray  # no scalars
     if is_array and (not arrays or _gives_view(arrays)):
-        _link(result, tensor, look, key, seen=True)
+        _link(result, tensor, look, key)
     return result
 
 
@@ -184,25 +198,23 @@ def view_of(tensor: Tensor, look: Look, compute: Callable[[], Any]) -> Array:
     """`compute()`, which does to the tensor what the NumPy function `look` does to an array."""
     tensor = mode.interpreter.own(tensor)
     if tensor._link is not None and _needs_positions(tensor):
-        view = _unread_view(tensor, look, None, look(positions_of(tensor)))
-        return unshared(compute(), tensor) if view is None else view
+        positions = look(whole := positions_of(tensor))
+        if _is_view(positions, whole):
+            return _unread_view(tensor, look, positions)
+        return unshared(compute(), tensor)
     result = compute()
     result = result.copy("K") if result is tensor else result
     if (array := mode.interpreter.in_memory(tensor._node, compute_it=False)) is not None:
-        looked = look(array)
-        if type(looked) is not np.ndarray or not np.may_share_memory(looked, array):
+        if not _is_view(looked := look(array), array):
             return unshared(result)
         result.node.value = looked  # the same numbers, in NumPy's own memory order
-    return _link(result, tensor, look, None, seen=True)
+    return _link(result, tensor, look)
 
 
 def view_by_positions(tensor: Array, look: Look) -> Array:
     """For a `look` that always gives a view, but works only on arrays."""
     whole = as_tensor(tensor[...])  # a view of a view is read by its positions
-    positions = look(positions_of(whole))
-    result = mode.interpreter.tensor_for(Node(None, (), positions.shape, tensor.dtype))
-    _link(result, whole, look, None, seen=False)._link._positions = positions
-    return result
+    return _unread_view(whole, None, look(positions_of(whole)))
 
 
 def transposed(tensor: Tensor) -> Array:
@@ -210,7 +222,7 @@ def transposed(tensor: Tensor) -> Array:
     if tensor._link is not None or nesting.tracing or len(tensor.shape) != 2:
         return np.transpose(tensor)
     result = mode.interpreter.apply(transpose, (tensor,), {"axes": (1, 0)})
-    return _link(result, tensor, np.transpose, None, seen=True)
+    return _link(result, tensor, np.transpose)
 
 
 def unshared(result: Array, *operands: object) -> Array:

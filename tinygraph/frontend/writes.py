@@ -26,7 +26,7 @@ from .interpreter import mode
 from .pending import Pending, point
 from .positions import locate
 from .refusals import instruction_in
-from .views import fixed_index, view_link
+from .views import base_of, fixed_index, view_link
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -67,10 +67,6 @@ class Flat:
         return np.unravel_index(np.asarray(numbers[key], np.intp), self.tensor.shape)
 
 
-def _base_of(tensor: Tensor) -> Tensor:
-    return view.base if (view := view_link(tensor)) else tensor
-
-
 def _is_parameter(tensor: Tensor) -> bool:
     """A private tensor, as `record` makes them, is no parameter even if its node is one."""
     is_leaf = tensor._node.op is None and tensor._link is None
@@ -80,7 +76,7 @@ def _is_parameter(tensor: Tensor) -> bool:
 def assign(tensor: Tensor, key: object, values: ArrayLike) -> None:
     """`tensor[key] = values`."""
     tensor = mode.interpreter.own(tensor)
-    base = _base_of(tensor)
+    base = base_of(tensor)
     if isinstance(values, Tensor) and (view := view_link(values)) and view.base is base:
         if view.key is key and key is not None and view.parent is view_link(tensor):
             return  # Python ends `t[key] += u` with this, after `+=` has written through the view
@@ -103,7 +99,7 @@ def assign(tensor: Tensor, key: object, values: ArrayLike) -> None:
 def update(tensor: Tensor, op: Op, other: Array) -> Array:
     """`tensor += other` and its relatives."""
     own = mode.interpreter.own(tensor)
-    base = _base_of(own)
+    base = base_of(own)
     if _is_parameter(base):
         _check_update(base, other)
         new = op(own.value, other.value if isinstance(other, Tensor) else other)
@@ -182,7 +178,7 @@ def _step_in(values: Array, parameter: Tensor) -> object:
 
 def _write(tensor: Tensor, key: object, values: Array, new: bool = False) -> None:
     """`tensor[key] = values`. If `values` is `new`, nothing else uses it, so it needs no copy."""
-    base = _base_of(tensor)
+    base = base_of(tensor)
     if isinstance(base._link, ReadOnly):
         raise ValueError("assignment destination is read-only")
     if getattr(values, "requires_grad", False):

@@ -18,7 +18,7 @@ from ..engine.op import Array, Op, Settings
 from ..engine.tensor import Tensor, gradients_flow
 from ..engine.walk import Gradients
 from ..frontend.interpreter import Eager, mode, running
-from ..frontend.views import view_link
+from ..frontend.views import base_of
 from ..graph.primitive import facts
 from ..graph.rewrite import fold
 from ..graph.routed import Routed
@@ -160,7 +160,7 @@ class Example(Eager):
             return self.outer.gradients(order, seed)
 
     def own(self, tensor: Any) -> Any:
-        base = view.base if (view := view_link(tensor)) else tensor
+        base = base_of(tensor)
         if base._node.serial < self._start and base._node not in self.steps:
             self._outside.setdefault(id(base), (self.outer.own(base), self.node_of(base)))
         return self.outer.own(tensor)
