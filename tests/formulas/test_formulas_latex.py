@@ -61,6 +61,8 @@ PROGRAMS = {
     "np.einsum('ij,jk->ki', X, W)": None,
     "np.var(X, axis=0, ddof=1)": None,
     "np.std(X, ddof=2)": None,
+    "A * (B.transpose(0, 1) > 0)": r"\mathrm{out} = A \odot [B > 0]",
+    "np.vstack([X, np.sum(X, axis=0, keepdims=True)])": None,
     "np.diag(A)": r"\mathrm{out} = \mathrm{diag}(A)",
     "(A @ B).T @ u": r"dB = A^{T} \, u \, d\mathrm{out}^{T}",
     "u @ np.linalg.inv(A) @ v": r"\mathrm{out} = u^{T} \, A^{-1} \, v",

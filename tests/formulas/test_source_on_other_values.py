@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from formula_checks import execute, stand_alone
+from formula_checks import check, execute, stand_alone
 
 import tinygraph as tg
 
@@ -108,6 +108,12 @@ tg.label({"w": w, "rows": rows, "J": J})
     assert list(gradients(w=np.ones(2), rows=np.array([1, 0]))["dw"]) == [2, 1]
     with pytest.raises(AssertionError):
         gradients(w=np.ones(2), rows=np.array([0, 1]))
+
+
+def test_an_assignment_needs_only_numpy():
+    program = "Z = W * X\nZ[[0, 1], [1, 3]] = 0\nJ = np.sum(np.sin(Z))"
+    d = check(execute(program, {"W": tg.parameter(2.0), "X": X})["J"])
+    assert "tinygraph" not in d.source() and "Z = assigned(W * X, np.s_[" in str(d.worked())
 
 
 def test_guards_against_nan():

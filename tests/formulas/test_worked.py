@@ -138,6 +138,13 @@ def test_an_entry_of_a_softmax_has_a_column_of_its_jacobian():
     assert np.allclose(slopes, a.value[1] * (np.eye(3)[1] - a.value))
 
 
+def test_the_rule_of_a_diagonal():
+    A = tg.parameter([[1.0, 2.0], [3.0, 4.0]], "A")
+    v = np.diag(A).named("v")
+    _, [sent] = list(backward(tg.explain(np.sum(v**2))))[-1]
+    assert list(sent.entry((1, 1)).operands.values()) == [8, 1]
+
+
 def test_large_arrays_get_one_entry():
     rng = np.random.default_rng(0)
     X = tg.Tensor(rng.normal(size=(3, 100_000)), name="X")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +51,8 @@ def spell(
     if name == "astype":
         return Text(f"{np_}asarray({args[0].code}, {literal(settings['dtype'], supply, np_).code})")
     if name == "getitem":
-        return Text(f"{args[0].at_least(ATOM)}[{_index(settings['index'], args[1:])}]")
+        index = spell_index(settings["index"], iter(args[1:]))
+        return Text(f"{args[0].at_least(ATOM)}[{index}]")
     if op.like:  # as people write it: axis=1, and keepdims only when it is true
         settings = {key: value for key, value in settings.items() if key != "keepdims" or value}
         if isinstance(axis := settings.get("axis"), tuple) and len(axis) == 1:
@@ -66,14 +67,14 @@ def numpy_name(function: Callable[..., object], np_: str = "np.") -> str:
     return name.replace("numpy.", np_, 1)
 
 
-def _index(index: Index, arrays: Sequence[Text]) -> str:
-    remaining = iter(arrays)
+def spell_index(index: Index, arrays: Iterator[Text]) -> str:
+    """What stands between the brackets. It takes from `arrays` as many as it needs."""
 
     def item(x: object) -> str:
         if isinstance(x, slice):
             bounds = ["" if n is None else str(n) for n in (x.start, x.stop, x.step)]
             return ":".join(bounds).removesuffix(":" if x.step is None else "")
-        return next(remaining).code if x is ARRAY else "..." if x is Ellipsis else repr(x)
+        return next(arrays).code if x is ARRAY else "..." if x is Ellipsis else repr(x)
 
     return ", ".join(map(item, index)) or "()"
 

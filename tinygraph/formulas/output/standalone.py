@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import re
 from types import FunctionType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from ..steps import Step
 from .assumptions import Assumptions
 from .listing import gradient_lines
 from .statements import Assign, with_temporaries
-from .text import code, scatter
+from .text import assigned, code, scatter
 
 if TYPE_CHECKING:
     from ..derivation import Derivation
@@ -47,7 +48,8 @@ def module(d: Derivation) -> str:
     lines = [x._replace(value=value) for x, value in zip(forward + backward, values)]
 
     names = Names()
-    names.taken |= {*d.namespace, "OPS", "Slot", "hashlib"} - {"scatter"}
+    names.taken |= {name for name, x in d.namespace.items() if not _is_helper(x)}
+    names.taken |= {"OPS", "Slot", "hashlib"}
     names.taken |= {x.name for step in d.steps for x in (step.symbol, step.gradient_symbol)}
 
     def supply(thing: object, hint: str) -> str:
@@ -194,10 +196,15 @@ def _needs_import(node: Node) -> bool:
     return any(thing is node.op for thing in supplied)
 
 
+def _is_helper(thing: object) -> TypeGuard[FunctionType]:
+    return isinstance(thing, FunctionType) and thing in (scatter, assigned, checksum)
+
+
 def _definition(name: str, thing: object) -> str:
-    if isinstance(thing, FunctionType) and thing in (scatter, checksum):
-        text = inspect.getsource(thing).split("\n", 1)[1].rstrip()
-        return f"def {name}({', '.join(inspect.signature(thing).parameters)}):\n{text}"
+    if _is_helper(thing):  # without the annotations, which the module could not resolve
+        header, body = inspect.getsource(thing).rstrip().split("\n", 1)
+        parameters = re.findall(r"(\*?\w+): ", header)
+        return f"def {name}({', '.join(parameters)}):\n{body}"
     if isinstance(thing, Primitive) and thing.built_in:
         return f"{name} = OPS[{_quoted(thing.name)}]"
     try:

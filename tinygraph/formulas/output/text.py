@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +12,9 @@ import numpy as np
 from ...common.names import displayed
 from ...engine.node import Node, Shape
 from ...engine.op import Array
-from ...graph.primitive import OPS, facts, op_name
-from ...ops.basic.indexing import ARRAY
-from ...program.spelling import ATOM, SUM, Supply, Text, literal, numpy_name, spell
+from ...graph.primitive import facts, op_name
+from ...ops.basic.indexing import Index
+from ...program.spelling import ATOM, SUM, Supply, Text, literal, numpy_name, spell, spell_index
 from ..algebra.one_hot import one_hot_labels
 from ..expressions import Symbol
 
@@ -25,6 +25,14 @@ def scatter(values: Array, index: Array, shape: tuple[int, ...]) -> np.ndarray:
     """Zeros, with `values` added at `index`."""
     out = np.zeros(shape, np.result_type(values))
     np.add.at(out, index, values)
+    return out
+
+
+def assigned(x: Array, *writes: Array) -> np.ndarray:
+    """A copy of `x`, with `x[index] = values` for each index and values in `writes`."""
+    out = np.array(x)
+    for index, values in zip(writes[::2], writes[1::2]):
+        out[index] = values
     return out
 
 
@@ -63,9 +71,8 @@ class _Printer:
         if not node.op:
             if node.weak and node.value == math.pi:
                 return Text(f"{self.np}pi")
-            return literal(
-                _rounded(node.value) if style.brief else node.value, self.supply, self.np
-            )
+            number = _rounded(node.value) if style.brief else node.value
+            return literal(number, self.supply, self.np)
         if style.most_ops is not None and next(self.count) >= style.most_ops:
             return Text("…")
         if is_outer(node):
@@ -77,8 +84,7 @@ class _Printer:
         if _mixes_products(node):
             args[0] = Text(f"({args[0].code})")
         settings = {k: x for k, x in node.settings.items() if not (style.brief and k == "keepdims")}
-        found = self._array(node, args) or self._function(node, args)
-        return found or spell(facts(node), args, settings, self.supply, self.np)
+        return self._usual(node, args) or spell(facts(node), args, settings, self.supply, self.np)
 
     def _one_hot(self, node: Node) -> Text | None:
         labels = one_hot_labels(node)
@@ -98,35 +104,59 @@ class _Printer:
     def _length(self, shape: Shape, axis: int) -> str:
         return f"{self._shape(shape)}[{axis}]" if self._like(shape) else str(shape[axis])
 
-    def _array(self, node: Node, args: list[Text]) -> Text | None:
-        """The ops that make or rearrange arrays."""
-        name, settings, first, np_ = op_name(node), node.settings, node.args[0], self.np
-        x, ndim = args[0], len(node.shape)
-        if name == "broadcast_to":
-            shape, like = self._shape(node.shape), self._like(node.shape)
-            if first.weak and first.value in (0, 1):
-                function = f"{np_}{'ones' if first.value else 'zeros'}"
-                is_like = like and like.dtype == float
-                return Text(f"{function}_like({shape[:-6]})" if is_like else f"{function}({shape})")
-            if not first.shape:
-                return Text(f"{np_}full({shape}, {x.code})")
-            return Text(f"{np_}broadcast_to({x.code}, {shape})")
-        if name == "reshape" and first.shape and self.style.shaped is not None:
-            return Text(x.at_least(ATOM) + self._reshaping(first, node.shape))
-        if name == "transpose" and ndim > 2:
-            if settings["axes"] == (*range(ndim - 2), ndim - 1, ndim - 2):
-                return Text(f"{x.at_least(ATOM)}.mT")
-            return Text(f"{x.at_least(ATOM)}.transpose{settings['axes']}")
-        if name == "identity" and first.shape and not settings:
-            return Text(f"{x.at_least(ATOM)}.copy()")
-        if name in ("concatenate", "stack"):
-            parts, axis = f"[{', '.join(arg.code for arg in args)}]", settings["axis"]
-            if name == "stack" and ndim == 1:
-                return Text(f"{np_}array({parts})")
-            if name == "concatenate" and ndim == 2:
-                return Text(f"{np_}{'hstack' if axis else 'vstack'}({parts})")
-            return Text(f"{np_}{name}({parts}, axis={axis})")
+    def _usual(self, node: Node, args: list[Text]) -> Text | None:
+        """How people write the op, where that is not the plain call."""
+        settings, first, x, ndim = node.settings, node.args[0], args[0], len(node.shape)
+        np_, supply = self.np, self.supply
+        match op_name(node):
+            case "broadcast_to" if first.weak and first.value in (0, 1):
+                function, like = np_ + ("ones" if first.value else "zeros"), self._like(node.shape)
+                if like and like.dtype == float:
+                    return Text(f"{function}_like({self.text(like).code})")
+                return Text(f"{function}({self._shape(node.shape)})")
+            case "broadcast_to" if not first.shape:
+                return Text(f"{np_}full({self._shape(node.shape)}, {x.code})")
+            case "broadcast_to":
+                return Text(f"{np_}broadcast_to({x.code}, {self._shape(node.shape)})")
+            case "reshape" if first.shape and self.style.shaped is not None:
+                return Text(x.at_least(ATOM) + self._reshaping(first, node.shape))
+            case "transpose" if ndim > 2:
+                is_mT = settings["axes"] == (*range(ndim - 2), ndim - 1, ndim - 2)
+                return Text(
+                    x.at_least(ATOM) + (".mT" if is_mT else f".transpose{settings['axes']}")
+                )
+            case "identity" if first.shape and not settings:
+                return Text(f"{x.at_least(ATOM)}.copy()")
+            case "stack" if ndim == 1:
+                return Text(f"{np_}array([{_listed(args)}])")
+            case "concatenate" if ndim == 2:
+                return Text(f"{np_}{'hstack' if settings['axis'] else 'vstack'}([{_listed(args)}])")
+            case "concatenate" | "stack" as name:
+                return Text(f"{np_}{name}([{_listed(args)}], axis={settings['axis']})")
+            case "softmax" | "log_softmax" as name if len(settings["axis"]) == 1:
+                return Text(f"{supply(node.op, name)}({x.code}, axis={settings['axis'][0]})")
+            case "absolute":
+                return Text(f"{np_}abs({x.code})")
+            case "stop_gradient":
+                return Text(f"{supply(node.op, 'stop_gradient')}({x.code})")
+            case "scatter":
+                function, shape = supply(scatter, "scatter"), self._shape(node.shape)
+                writes = self._writes(settings["indices"], args)
+                pieces = [f"{function}({values}, {index}, {shape})" for index, values in writes]
+                return Text(" + ".join(pieces), SUM if pieces[1:] else ATOM)
+            case "setitem" | "setitems":
+                writes = self._writes(settings.get("keys") or [settings["index"]], args[1:])
+                operands = ", ".join([x.code, *itertools.chain(*writes)])
+                return Text(f"{supply(assigned, 'assigned')}({operands})")
+            case str() if facts(node).reduces and first.shape and not (ndim or "ddof" in settings):
+                return Text(f"{numpy_name(facts(node).like, np_)}({x.code})")
         return None
+
+    def _writes(self, indices: Sequence[Index], args: list[Text]) -> list[tuple[str, str]]:
+        """Each index with its values. The indices' arrays are the last of the `args`."""
+        arrays = iter(args[len(indices) :])
+        keys = [f"{self.np}s_[{spell_index(index, arrays)}]" for index in indices]
+        return [(key, values.code) for key, values in zip(keys, args)]
 
     def _reshaping(self, x: Node, new: Shape) -> str:
         old, like = x.shape, self._like(new)
@@ -142,26 +172,9 @@ class _Printer:
                 return f".reshape(-1, {f'{own}[-1]' if own else self._length(old, -1)})"
         return f".reshape({self._shape(new)})" if like or not new else f".reshape{new}"
 
-    def _function(self, node: Node, args: list[Text]) -> Text | None:
-        name, settings, supply, np_ = op_name(node), node.settings, self.supply, self.np
-        if name in ("softmax", "log_softmax") and len(settings["axis"]) == 1:
-            return Text(f"{supply(node.op, name)}({args[0].code}, axis={settings['axis'][0]})")
-        if name == "absolute":
-            return Text(f"{np_}abs({args[0].code})")
-        if name == "stop_gradient":
-            return Text(f"{supply(node.op, name)}({args[0].code})")
-        if name == "scatter":
-            arrays, pieces = args[len(settings["indices"]) :], []
-            for values, index in zip(args, settings["indices"]):
-                where = spell(OPS["getitem"], [Text(f"{np_}s_"), *arrays], {"index": index}, supply)
-                call = f"{values.code}, {where.code}, {self._shape(node.shape)}"
-                pieces.append(f"{supply(scatter, name)}({call})")
-                arrays = arrays[index.count(ARRAY) :]
-            return Text(pieces[0]) if len(pieces) == 1 else Text(" + ".join(pieces), SUM)
-        is_over_all = facts(node).reduces and not node.shape and node.args[0].shape
-        if name and is_over_all and "ddof" not in settings:
-            return Text(f"{numpy_name(facts(node).like, np_)}({args[0].code})")
-        return None
+
+def _listed(args: list[Text]) -> str:
+    return ", ".join(arg.code for arg in args)
 
 
 def _rounded(number: float) -> float:

@@ -13,8 +13,8 @@ import numpy as np
 
 from ...engine.node import Node
 from ...engine.op import Settings
-from ...graph.build import is_constant
-from ...graph.primitive import OPS, Primitive, op_name
+from ...graph.build import infer_shape, is_constant
+from ...graph.primitive import OPS, Primitive, facts, op_name
 from ...graph.rewrite import fold
 from ...ops.basic.indexing import Index
 from ..algebra.one_hot import is_diagonal
@@ -28,12 +28,12 @@ from .text import is_outer
 MOST_OPS = 64  # of a sum, that are searched for a shorter form
 
 
-def _numpys(function: object, name: str) -> Primitive:
-    return Primitive(function, name, like=function, reduces=True)  # type: ignore[arg-type]
-
-
-VAR, STD, NORM = _numpys(np.var, "var"), _numpys(np.std, "std"), _numpys(np.linalg.norm, "norm")
+# NumPy functions that the engine builds from ops of its own. These stand for them only in print.
+VAR = Primitive(np.var, "var", like=np.var, reduces=True)
+STD = Primitive(np.std, "std", like=np.std, reduces=True)
+NORM = Primitive(np.linalg.norm, "norm", like=np.linalg.norm, reduces=True)
 DIAG = Primitive(np.diag, "diag", like=np.diag)
+ONLY_IN_PRINT = {VAR, STD, NORM, DIAG}
 
 
 class Textbook:
@@ -66,6 +66,10 @@ class Textbook:
             return self._make(name, old, z, **settings)
         if name == "reshape" and is_diagonal(args[0], old.shape):
             return self._make(DIAG, old, args[0].args[0])
+        if name == "reshape" and facts(x := args[0]).reduces and x.settings["keepdims"]:
+            over = {**x.settings, "keepdims": False}
+            if infer_shape(facts(x), x.args, over) == old.shape:
+                return self._make(facts(x), old, *x.args, **over)
         if name in ("multiply", "divide") and (found := self._outer(node) or self._softmax(node)):
             return found
         if name == "add" and op_name(args[1]) == "negative" and old.dtype.kind == "f":

@@ -132,7 +132,7 @@ class Arithmetic:
         marked = self.with_operands(lambda x: Symbol(f"\0{table(x, needed)}\0", x))
         pieces = code(marked, d.graph.names.supply).split("\0")
         for i in range(1, len(pieces), 2):
-            before, after = "".join(pieces[:i]), pieces[i + 1]
+            before, after = pieces[i - 1], pieces[i + 1]
             if pieces[i][0] == "-" and (re.search(r"[-+*/] ?$", before) or after[:1] in ("*", ".")):
                 pieces[i] = f"({pieces[i]})"
         worked = side_by_side(*pieces)

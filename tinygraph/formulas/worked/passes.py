@@ -26,6 +26,7 @@ from ...safeguards.patterns import tensor
 from ..expressions import NamedNumber, Symbol
 from ..factors import factors
 from ..numbers import numeric_pass
+from ..output.textbook import ONLY_IN_PRINT
 from ..steps import Step
 from .arithmetic import Arithmetic
 
@@ -104,7 +105,11 @@ class Sent:
         values: dict[Node, Array] = {s: x[()] for s, x in self.combined.operands.items()}
         g = constant(self.combined.operands[self.incoming])
         g.requires_grad, values[self.incoming] = True, tensor(g)
-        apply = lambda node, args: node.op(*args, **node.settings) if args else node.value
+
+        def apply(node: Node, args: list[Array]) -> Array:
+            op = facts(node).like if node.op in ONLY_IN_PRINT else facts(node)
+            return op(*args, **node.settings) if args else node.value
+
         try:
             entry: Tensor = evaluate(rule, values, apply)[index]
             return numeric_pass(entry.node).total.get(g, np.zeros(g.shape))

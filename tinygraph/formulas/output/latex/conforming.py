@@ -50,6 +50,8 @@ def in_usual_ops(node: Node) -> Node:
             return _variance(x, **node.settings)
         case "std":
             return call("sqrt", _variance(x, **node.settings))
+        case "transpose" if list(node.settings["axes"]) == sorted(node.settings["axes"]):
+            return x
         case "getitem" | "scatter" if len(node.args) == 1 and _keeps_all_entries(node):
             return call("reshape", x, shape=node.shape)
         case "getitem" if op_name(x) == "slogdet" and node.settings["index"] == (1,):

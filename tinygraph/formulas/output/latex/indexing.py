@@ -22,7 +22,7 @@ from ....graph.rewrite import fold
 from ....ops.basic.indexing import Index, join_index
 from ...expressions import FLOAT, Symbol
 from ..indices import Written, without_ellipsis
-from .conforming import has_mask, is_whole, moves_unit_axes, with_columns
+from .conforming import has_mask, is_whole, moves_unit_axes, transposed, with_columns
 from .names import escaped
 
 if TYPE_CHECKING:
@@ -79,8 +79,10 @@ class Indexer:
             return self.entry(node, at)
         if self.is_whole[node]:
             return self._matrix(node)
-        settings = {"letters": letters}
-        return Node(NOTATION["array_of"], (self.entry(node, at),), node.shape, FLOAT, settings)
+        array = scalar("array_of", self.entry(node, at), letters=letters)
+        is_row = len(node.shape) == 2 and node.shape[0] == 1  # one index makes a column
+        array.shape = node.shape[1:] if is_row else node.shape
+        return transposed(array) if is_row else array
 
     def _matrix(self, node: Node) -> Node:
         if node.args and next(self._count) >= self.most_ops:

@@ -203,8 +203,8 @@ class Printer:
         self, nodes: list[Node], written: dict[Node, Math], front: Iterable[Math] = ()
     ) -> Math:
         """Scalars first, and then the arrays, with ⊙ between them."""
-        parts, arrays = [*front], [written[x] for x in nodes if x.size > 1]
-        scalars = [x for x in nodes if x.size <= 1]
+        parts, arrays = [*front], [written[x] for x in nodes if x.size != 1]
+        scalars = [x for x in nodes if x.size == 1]
         for x in sorted(scalars, key=lambda x: written[x].precedence == SUMMATION):
             # Brackets keep the inner product in (xᵀ y) W apart from the matrix.
             is_inner = op_name(x) == "matmul" and len(nodes) > 1
