@@ -52,6 +52,10 @@ FORMS = [
     ("J = np.trace(z @ A @ z.T)", "dz = z @ (A + A.T)\ndA = z.T @ z"),
     ("J = np.diag(A) @ v", "dA = np.diag(v)"),
     ("Q, K = new(2, 5, 3), new(2, 5, 3)\nS = Q @ K.mT\nJ = np.sum(S**2)", "dK = dS.mT @ Q"),
+    ("J = np.sum(np.sin(A.T @ u))", "dA = np.outer(u, t1)"),
+    ("J = np.sum(np.sin(np.outer(u, v)))", "du = t1 @ v"),
+    ("J = np.sum(np.sin(u[:, None] + A))", "du = np.sum(t1, axis=1)\n"),
+    ("b = new(1)\nJ = np.sum(np.sin(data(1, 4) + b))", ", axis=1)"),
     # Numbers and shapes
     ("J = np.sum(x * 0.5773502691896258)", "1 / np.sqrt(3)"),
     ("J = np.sum(x**2 / np.sqrt(2 * np.pi))", "np.pi"),
@@ -68,6 +72,11 @@ def test_forms(program, expected):
     assert expected in str(d)
     assert not {name for name, x in d.namespace.items() if callable(x)} - {"softmax"}
     assert d.latex(forward=True)
+
+
+def test_m_cancels_beside_other_named_numbers():
+    program = "p, e = 2.5, data(5, 3) @ u\nJ = np.mean(p * e**2 + np.sin(e))"
+    assert check(execute(SETUP + program)["J"])["de"] == "2 * p * e + np.cos(e)"
 
 
 def test_a_singular_matrix_and_equal_entries_keep_the_engines_care():

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-import operator
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NoReturn
 
 import numpy as np
@@ -31,13 +32,14 @@ from ..safeguards.patterns import tensor
 from .algebra.identities import Identities
 from .algebra.normal_form import Algebra
 from .algebra.one_hot import one_hot_labels
-from .algebra.terms import ONE, ZERO, Product, inverted
+from .algebra.terms import ONE, ZERO, Product
+from .expressions import FLOAT
 from .naming.operands import is_arithmetic
 from .numbers import NumericPass, TextbookRules
 from .shortcuts import cancelling_shifts, centered_along, relu_results, separate_writes
 from .steps import Step, Steps
 
-by_age = operator.attrgetter("serial")
+by_age = attrgetter("serial")
 
 
 @contextlib.contextmanager
@@ -61,39 +63,63 @@ class Terms(Deferred):
 
 
 class Chain:
-    def __init__(self, steps: Steps, algebra: Algebra, numbers: NumericPass, general: bool) -> None:
-        """If `general`, it writes the terms for ties and 0 / 0 even where no entry needs them."""
-        self.steps, self.algebra, self.numbers = steps, algebra, numbers
-        self.identities = Identities(algebra, steps.values, steps.count, general)
+    def __init__(self, steps: Steps, numbers: NumericPass) -> None:
+        self.steps, self.numbers = steps, numbers
+        self.algebra = algebra = Identities(steps)
         self.m = algebra.atom(steps.m) if steps.m else ONE
         self.seed = algebra.atom(steps.upstream) if steps.upstream else ONE
+        self.bypassed: dict[Node, list[Product]] = {}  # what nodes would have got, but for a route
         self._data = {step.symbol for step in steps if step.is_data}
         self._forward: dict[Node, Product] = {}
         self._recorded: dict[Node, Product] = {}  # what the rules have computed
-        for node in steps.nodes:
-            if node.args:
-                p = self._read_one(node)
-                if axis := centered_along(node):
-                    self.identities.note_centered(p, axis)
-                if step := steps.step_of.get(node):
-                    self.identities.rename(p, symbol := algebra.atom(step.symbol))
-                    p = symbol
-                    if isinstance(node, Routed):
-                        self._forward[node.args[0]] = p
-                self._forward[node] = p
-        self.identities.backward = True
+        self._read_forward_pass()
+        algebra.backward = True
+
         self._rules = TextbookRules(tensor)
-        self._shifts = set() if general else cancelling_shifts(numbers)
+        self._shifts = set() if steps.general else cancelling_shifts(numbers)
+        self._masks = {} if steps.general or numbers.masked else relu_results(steps)
+        algebra.used_values |= bool(self._shifts or self._masks)
         self._fills = separate_writes(numbers, steps.naming.syntax.users, steps.step_of)
-        self._masks = {} if general or numbers.masked else relu_results(steps)
         self._fills |= {x for relu, x in self._masks.items() if x is not relu}
-        self.identities.used_values |= bool(self._shifts or self._masks)
-        self.bypassed: dict[Node, list[Product]] = {}  # what nodes would have got, but for a route
+
+    def _read_forward_pass(self) -> None:
+        for node in self.steps.nodes:
+            if node.args:
+                self._forward[node] = p = self._read_one(node)
+                if axis := centered_along(node):
+                    self.algebra.note_centered(p, axis)
+                if step := self.steps.step_of.get(node):
+                    self._forward[node] = symbol = self.algebra.atom(step.symbol)
+                    self.algebra.rename(p, symbol)
+                    if isinstance(node, Routed):
+                        self._forward[node.args[0]] = symbol
+
+    @running_rules()
+    def derive(self) -> dict[Step, Product]:
+        """The true gradient of each step. Later formulas call it by name, where they can."""
+        if self.numbers.masked:
+            root = self.numbers.order[-1]
+            seed = self._stand_in(self.seed, self.numbers.flowing[root])
+            self._rules.start(root, seed if self.steps.upstream else np.ones(()))
+
+        def send(node: Node, i: int, g: Product) -> Terms | None:
+            if self.goes_by_name(node, g):
+                g = self.named_gradient(self.steps.step_of[node])
+            sent = self.send(node, i, g)
+            return sent and Terms(self.algebra, sent)
+
+        flowing = walk(self.numbers.order, self.seed, send)
+        parts = lambda x: filter(None, [flowing.get(x), *self.bypassed.get(x, ())])
+        return {
+            step: self.algebra.add([g for x in step.nodes for g in parts(x)])
+            for step in self.steps
+            if step.grad is not None
+        }
 
     def send(self, node: Node, i: int, g: Product) -> Product | None:
         """What argument i gets when `g` arrives at the node."""
         numbers, rules = self.numbers, self._rules
-        g = self._averaged(node, g)
+        g = self._with_named_count(node, g)
         if not numbers.masked:  # masks are handed from op to op
             self._recorded.clear()
         if isinstance(node, Routed):
@@ -105,48 +131,25 @@ class Chain:
         return sent and sent[0]
 
     def goes_by_name(self, node: Node, g: Product) -> bool:
-        """Whether the node hands on its gradient's name, in place of the formula `g`."""
-        return node in self.steps.step_of and node not in self.bypassed and not _is_plain(g, node)
+        """Whether the node hands on its gradient's name, in place of the formula `g`.
 
-    @running_rules()
-    def derive(self) -> dict[Step, Product]:
-        """The true gradient of each step. Later formulas call it by name, where they can."""
-        numbers, bypassed = self.numbers, self.bypassed
-        if numbers.masked:
-            root = numbers.order[-1]
-            seed = self._stand_in(self.seed, numbers.flowing[root])
-            self._rules.start(root, seed if self.steps.upstream else np.ones(()))
-
-        def send(node: Node, i: int, g: Product) -> Terms | None:
-            if self.goes_by_name(node, g):
-                g = self.named_gradient(self.steps.step_of[node])
-            sent = self.send(node, i, g)
-            return sent and Terms(self.algebra, sent)
-
-        flowing = walk(numbers.order, self.seed, send)
-        totals = {}
-        for step in self.steps:
-            if step.grad is not None:
-                parts = [g for x in step.nodes for g in (flowing.get(x), *bypassed.get(x, ())) if g]
-                totals[step] = self.algebra.add(parts) if parts else ZERO
-        return totals
+        It hands on a number or labels as they are, so that the terms of a loss can meet.
+        """
+        if node not in self.steps.step_of or node in self.bypassed or not g.factors:
+            return False
+        is_log = isinstance(node, Routed) and op_name(node.written) == "log"
+        return not ((is_log and g.of_data) or (g.atom and one_hot_labels(g.atom.node)))
 
     def named_gradient(self, step: Step) -> Product:
         gradient = self.algebra.atom(step.gradient_symbol)
-        return gradient.times(1, inverted(self.m.numbers)) if step.scaled else gradient
+        return self.algebra.divide(gradient, self.m) if step.scaled else gradient
 
-    def _averaged(self, node: Node, g: Product) -> Product:
-        """The rule of a mean divides by 400. Times 400 / m, that is the symbol m. Likewise N."""
-        average = self.steps.average
-        if average and node in average.means:
-            return g.times(average.m, inverted(self.m.numbers))
-        if op_name(node) in ("mean", "length"):
-            shape, axis = node.args[0].shape, node.settings["axis"]
-            n = math.prod([shape[a] for a in axis])
-            if n > 1 and node.settings.get("count", n) == n:
-                count = self.algebra.atom(self.steps.count(shape, axis))
-                return self.algebra.multiply(g.times(n), self.algebra.inverse(count))
-        return g
+    def write(self, gradient: Product, step: Step) -> Node:
+        """The true gradient of a step as an expression, on the scale of its line."""
+        gradient = self.algebra.multiply(gradient, self.m) if step.scaled else gradient
+        node = self.algebra.write(gradient, step.value.shape, real=False)
+        as_good_as_real = node.dtype == np.int64 and not node.weak and not step.is_parameter
+        return node if as_good_as_real else self.algebra.write(gradient, step.value.shape)
 
     @running_rules()
     def local(self, step: Step, start: Product) -> dict[Step, Product]:
@@ -156,9 +159,8 @@ class Chain:
         args_of = lambda node: node.args if self._is_activation(node) else written_args(node)
         inner_args = lambda node: args_of(node) if is_inner(node) else ()
         # The walk takes a copy of the step's ops, which ends at its inputs.
-        originals = sorted(topological_order([root], needs_grad, inner_args), key=by_age)
         copies: dict[Node, Node] = {}
-        for node in originals:
+        for node in sorted(topological_order([root], needs_grad, inner_args), key=by_age):
             args = tuple(copies.get(x, x) for x in inner_args(node))
             copies[node] = Node(None, args, node.shape, node.dtype)
         original = dict(zip(copies.values(), copies))
@@ -169,24 +171,40 @@ class Chain:
             if self._is_activation(node):
                 sent: tuple[Product, Array] | None = g, values[node]
             else:
-                sent = self._send(node, i, self._averaged(node, g), values[node], rules)
-            if not sent:
-                return None
-            x = args_of(node)[i]
-            values[x] = values[x] + sent[1] if x in values else sent[1]
-            return Terms(self.algebra, sent[0])
+                sent = self._send(node, i, self._with_named_count(node, g), values[node], rules)
+            if sent:
+                x = args_of(node)[i]
+                values[x] = values.get(x, 0) + sent[1]
+            return sent and Terms(self.algebra, sent[0])
 
-        sent: dict[Step, list[Product]] = {}
+        arrived = defaultdict(list)
         for copy, g in walk(list(original), start, send).items():
             if g and not is_inner(original[copy]):
-                sent.setdefault(step_of[original[copy]], []).append(g)
-        return {target: self.algebra.add(parts) for target, parts in sent.items()}
+                arrived[step_of[original[copy]]].append(g)
+        return {target: self.algebra.add(parts) for target, parts in arrived.items()}
 
     def _is_activation(self, node: Node) -> bool:
         """Whether it is a sigmoid or a softmax, written out within one step."""
-        if not isinstance(node, Routed) or not facts(node.args[0]).saturates:
-            return False
-        return not any(x in self.steps.step_of for x in node.bypassed)
+        is_saturating = isinstance(node, Routed) and facts(node.args[0]).saturates
+        return is_saturating and not self._bypasses_a_step(node)
+
+    def _bypasses_a_step(self, node: Node) -> bool:
+        return isinstance(node, Routed) and any(x in self.steps.step_of for x in node.bypassed)
+
+    def _with_named_count(self, node: Node, g: Product) -> Product:
+        """The rule of a mean divides by 400. Times 400 / m, that is the symbol m. Likewise N."""
+        average = self.steps.average
+        if average and node in average.means:
+            return self.algebra.divide(g.times(average.m), self.m)
+        if op_name(node) in ("mean", "length"):
+            shape, axis = node.args[0].shape, node.settings["axis"]
+            n = math.prod([shape[a] for a in axis])
+            if n > 1 and node.settings.get("count", n) == n:
+                count = self.algebra.atom(self.steps.count(shape, axis))
+                return self.algebra.divide(g.times(n), count)
+        return g
+
+    # Running one rule
 
     def _send(
         self, node: Node, i: int, g: Product, value: Array, rules: TextbookRules
@@ -200,21 +218,24 @@ class Chain:
         # A built-in rule is linear in g. A user's need not be: it may clip the gradient.
         scale, g = (g.scale, g.unscaled) if built_in else (ONE, g)
         stand_in, operands = self._stand_in(g, value), self._operands(node)
-        try:
-            with contextlib.nullcontext() if built_in else only_ops():
-                if node in self._masks and not node.args[i].weak:
-                    part = stand_in * (tensor(self._masks[node]) > 0)
-                else:
+        if node in self._masks and not node.args[i].weak:
+            part: Array | None = stand_in * (tensor(self._masks[node]) > 0)
+        elif built_in:
+            part = rules.part(node, i, stand_in, out, operands)
+        else:
+            try:
+                with only_ops():
                     part = rules.part(node, i, stand_in, out, operands)
-        except Exception:  # It ran on arrays, so it just cannot be followed on tensors.
-            if built_in:
-                raise
-            part = _opaque_rule(node, i)(stand_in, out, *operands)
+            except Exception:  # It ran on arrays, so it just cannot be followed on tensors.
+                part = _opaque_rule(node, i)(stand_in, out, *operands)
         if part is None:
             return None
         result = part.node if isinstance(part, Tensor) else constant(np.asarray(part)[()])
-        if not self.identities.general and _is_clamp(node):
-            self._leave_out_ties(result)
+        if built_in in ("maximum", "minimum") and any(x.weak for x in node.args):
+            # `(Z > 0) + (Z == 0) / 2` is the course's `Z > 0` if no entry of Z is 0.
+            for x in self._unread(result):
+                if op_name(x) == "equal" and self.algebra.may_assume(not x.value.any()):
+                    self._recorded[x] = ZERO
         return self.algebra.multiply(scale, self._read(result)), result.value
 
     def _operands(self, node: Node) -> Sequence[Array]:
@@ -227,12 +248,6 @@ class Chain:
                     operands = [*operands[:i], stand_in, *operands[i + 1 :]]
         return operands
 
-    def _leave_out_ties(self, part: Node) -> None:
-        """`(Z > 0) + (Z == 0) / 2` is the course's `Z > 0` if no entry of Z is 0."""
-        for node in self._unread(part):
-            if op_name(node) == "equal" and not node.value.any():
-                self._recorded[node], self.identities.used_values = ZERO, True
-
     def _stand_in(self, g: Product, value: Array) -> Array:
         stand_in = constant(np.asarray(value)[()])
         self._recorded[stand_in] = g
@@ -240,21 +255,20 @@ class Chain:
 
     def _bypass(self, node: Routed, g: Product, value: Array) -> None:
         """The loss sends A2 - Y straight to Z2, yet dA2 has a formula too."""
-        if not any(x in self.steps.step_of for x in node.bypassed):
+        if not self._bypasses_a_step(node):
             return
         for x, term in bypassed_terms(node, self._stand_in(g.unscaled, value), record=True):
             if x in self.steps.step_of:
                 part = term.compute(textbook=True)
-                if self.identities.general or np.isnan(part.value).any():
+                if not self.algebra.may_assume(not np.isnan(part.value).any()):
                     part = term.compute()
-                else:
-                    self.identities.used_values = True
-                self.bypassed.setdefault(x, []).append(
-                    self.algebra.multiply(g.scale, self._read(part.node))
-                )
+                sent = self.algebra.multiply(g.scale, self._read(part.node))
+                self.bypassed.setdefault(x, []).append(sent)
+
+    # Reading nodes as products
 
     def _read(self, result: Node) -> Product:
-        """A node that a rule has recorded, as a product."""
+        """A node that a rule has recorded."""
         for node in self._unread(result):
             self._recorded[node] = self._read_one(node)
         return self._operand(result)[0]
@@ -265,41 +279,25 @@ class Chain:
         return sorted(topological_order(filter(is_new, [result]), is_new), key=by_age)
 
     def _read_one(self, node: Node) -> Product:
-        args, nodes = zip(*map(self._operand, node.args))
-        return args[0] if isinstance(node, Routed) else self.identities.apply(node, args, nodes)
+        args, exact = zip(*map(self._operand, node.args))
+        return args[0] if isinstance(node, Routed) else self.algebra.apply(node, args, exact)
 
     def _operand(self, x: Node) -> tuple[Product, Node | None]:
         """As a product and, if it is part of the forward pass, exactly as it was computed."""
         if x in self._recorded:
             return self._recorded[x], None
-        if x.args:
-            return self._forward[x], self.steps.expression(x)
-        node = self.steps.leaf(x)
-        return self._leaf(node), node
+        node = self.steps.expression(x)
+        return self._forward[x] if x.args else self._plain(node), node
 
-    def _leaf(self, node: Node) -> Product:
+    def _plain(self, node: Node) -> Product:
         """A number, a symbol, or a plain operand such as `1 - Y.T`."""
         if not node.op:
             return self.algebra.atom(node, of_data=node in self._data)
-        operands = [*map(self._leaf, node.args)]
+        args, exact = [*map(self._plain, node.args)], node.args
         if is_arithmetic(node):
-            real = np.dtype(float)
-            in_floats = tuple(Node(None, (), x.shape, real) for x in node.args)
-            return self.identities.apply(
-                Node(node.op, in_floats, node.shape, real, node.settings), operands, node.args
-            )
-        return self.identities.apply(node, operands, node.args)
-
-
-def _is_clamp(node: Node) -> bool:
-    """Whether it is the maximum or minimum of a tensor and a number, as a hand-written ReLU is."""
-    return op_name(node) in ("maximum", "minimum") and any(x.weak for x in node.args)
-
-
-def _is_plain(g: Product, node: Node) -> bool:
-    """Whether to pass on the formula and not its name, so that the terms of a loss can meet."""
-    is_log = isinstance(node, Routed) and op_name(node.written) == "log"
-    return not g.factors or (g.of_data and is_log) or bool(g.atom and one_hot_labels(g.atom.node))
+            in_floats = tuple(Node(None, (), x.shape, FLOAT) for x in node.args)
+            node = Node(node.op, in_floats, node.shape, FLOAT, node.settings)
+        return self.algebra.apply(node, args, exact)
 
 
 def _opaque_rule(node: Node, i: int) -> Op:

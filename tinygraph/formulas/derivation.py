@@ -18,9 +18,6 @@ from ..engine.op import Array
 from ..frontend.tensor import Tensor
 from ..graph.primitive import op_name
 from ..graph.routed import as_written
-from .algebra.normal_form import Algebra
-from .algebra.terms import Product
-from .algebra.writing import Writer
 from .chain import Chain
 from .expressions import evaluate
 from .loops.rolling import rolled_listing
@@ -93,7 +90,6 @@ class Derivation:
         self.steps, self.step_of = list(graph), graph.step_of
         self.m = graph.average.m if graph.average else None
         self.m_name = graph.m.name if graph.m else "m"
-        self._algebra = Algebra(Writer(graph.builder))
         self.textbook = Textbook(graph.builder, IndexNames(graph))
         self._temporaries: list[str] = []
 
@@ -105,24 +101,11 @@ class Derivation:
                 step.grad = np.asarray(sum(parts[1:], parts[0]))
                 step.scaled = not exact and not step.is_parameter and self.m in step.value.shape
 
-        self._chain = Chain(graph, self._algebra, numbers, general)
-        totals = self._chain.derive() if numbers.order else {}
-        for step, total in totals.items():
-            step.gradient = self.write(self._chain.seed if step.node is root else total, step)
+        self._chain = chain = Chain(graph, numbers)
+        for step, total in chain.derive().items() if numbers.order else ():
+            step.gradient = chain.write(chain.seed if step.node is root else total, step)
         self.lines = _in_lecture_order([step for step in self.steps if step.gradient])
-        self.sums_to_one = list(self._chain.identities.sums_to_one)
-
-    def write(self, gradient: Product, step: Step, algebra: Algebra | None = None) -> Node:
-        """The true gradient of a step, on the scale of its line."""
-        algebra = algebra or self._algebra
-        gradient = (
-            algebra.multiply(gradient, algebra.atom(self.graph.m))
-            if step.scaled and self.graph.m
-            else gradient
-        )
-        node = algebra.write(gradient, step.value.shape, real=False)
-        as_good_as_real = node.dtype == np.int64 and not node.weak and not step.is_parameter
-        return node if as_good_as_real else algebra.write(gradient, step.value.shape)
+        self.sums_to_one = list(self._chain.algebra.sums_to_one)
 
     # The text
 
@@ -255,7 +238,7 @@ class Derivation:
         from .output.standalone import module
 
         # The function will meet other values, which may hold a tie or a 0 / 0.
-        needs_guards = self._chain.identities.used_values
+        needs_guards = self._chain.algebra.used_values
         return module(self._again(data=self._data, general=True) if needs_guards else self)
 
     def _repr_latex_(self) -> str | None:
@@ -282,7 +265,7 @@ class Derivation:
             return []
         start = self._chain.seed if step.node is self.J else self._chain.named_gradient(step)
         sent = self._chain.local(step, start)
-        formulas = {x: self.write(sent[x], x) for x in step.inputs if x in sent}
+        formulas = {x: self._chain.write(sent[x], x) for x in step.inputs if x in sent}
         values = ChainMap(self.values, self.graph.names.values)  # a rule may bring a new constant
         return [Rule(x, node, evaluate(node, values)) for x, node in formulas.items()]
 

@@ -7,128 +7,137 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Sequence
 
-import numpy as np
-
 from ...engine.node import Node, Shape
-from ...engine.op import Settings
-from ...graph.build import settings_key
-from ...graph.primitive import OPS, Primitive
+from ...graph.build import call, settings_key
+from ...graph.primitive import facts
+from ...ops.aliases import Axes
+from ..expressions import Builder
 from .normal_form import Algebra
-from .terms import COSTLY, ONE, ZERO, Atom, Product, just
+from .terms import COSTLY, UNIT, ZERO, Atom, Product, just
 
-SMALL = 16  # the cost up to which a formula is searched for a shorter form
+SMALL = 16  # the cost up to which all of a formula is searched for a shorter form
+DEPTH = 2  # of a longer formula, so many levels are
 
 
-class Linear:
-    def __init__(self, algebra: Algebra) -> None:
-        self.algebra, self.builder = algebra, algebra.builder
+class Linear(Algebra):
+    """A product need not have its full shape, so that comes with it, as `shapes` or `old`."""
+
+    def __init__(self, builder: Builder) -> None:
+        super().__init__(builder)
         self._known: dict[Hashable, Product] = {}  # each op that was applied, perhaps by its name
 
-    def _atom(
-        self,
-        op: Primitive,
-        args: Sequence[Product],
-        nodes: Sequence[Node],
-        shape: Shape,
-        dtype: np.dtype,
-        settings: Settings,
-    ) -> Product:
+    def _atom(self, node: Node, args: Sequence[Product]) -> Product:
+        """An op as one factor. The operands of the `node` are the `args`, written out."""
+        op = facts(node)
         # Two ways to write one value round differently, which a comparison may notice.
-        operands = tuple([p.key for p in args] if op.differentiable else nodes)
-        shapes = () if op.elementwise else tuple([node.shape for node in nodes])
-        key = op, operands, shapes, settings_key(settings)
-        known = self._known.get(key)
-        if known and fits(known.shape, shape):
+        operands = tuple([p.key for p in args]) if op.differentiable else node.args
+        shapes = () if op.elementwise else tuple([x.shape for x in node.args])
+        key = op, operands, shapes, settings_key(node.settings)
+        if (known := self._known.get(key)) and fits(known.shape, node.shape):
             return known
-        node = self.builder.make(op, nodes, shape, dtype, settings)
+        node = self.builder.make(op, node.args, node.shape, node.dtype, node.settings)
         cost = min(1 + sum(p.cost for p in args), COSTLY)
-        atom = Atom(node, cost, (), op, tuple(args), key, all(p.of_data for p in args))
-        atom.is_number = not shape and all(not p.factors for p in args) and dtype.kind == "f"
+        is_number = not (node.shape or any(p.factors for p in args)) and node.dtype.kind == "f"
+        atom = Atom(node, cost, (), tuple(args), key, all(p.of_data for p in args), is_number)
         self._known.setdefault(key, just(atom))
-        self._note(atom)
         return just(atom)
 
-    def _note(self, atom: Atom) -> None:
-        """Called with each new atom."""
-
     def _linear(
-        self,
-        op: Primitive,
-        args: Sequence[Product],
-        shapes: Sequence[Shape],
-        shape: Shape,
-        settings: Settings,
+        self, name: str, args: Sequence[Product], shapes: Sequence[Shape], **settings: object
     ) -> Product:
         """An op that is linear in each argument, with their numbers moved out of it."""
-        scale = functools.reduce(self.algebra.multiply, [p.scale for p in args])
+        scale = self.multiply(*[p.scale for p in args])
         if not scale.coefficient:
             return ZERO
         args = [p.unscaled for p in args]
-        nodes = [self.algebra.write(p, full, real=False) for p, full in zip(args, shapes)]
-        if op.name == "matmul" and all(node.dtype.kind != "f" for node in nodes):
+        nodes = [self.write(p, full, real=False) for p, full in zip(args, shapes)]
+        if len(nodes) > 1 and all(node.dtype.kind != "f" for node in nodes):
             nodes[0] = self.builder.as_float(nodes[0])
-        dtype = nodes[0].dtype if op.name in ("transpose", "reshape") else np.dtype(float)
-        if op.name == "sum" and nodes[0].dtype.kind != "f":
-            dtype = np.dtype(np.uint64 if nodes[0].dtype.kind == "u" else np.int64)
-        return self.algebra.multiply(scale, self._atom(op, args, nodes, shape, dtype, settings))
+        return self.multiply(scale, self._atom(call(name, *nodes, **settings), args))
 
-    def _matmul(self, args: Sequence[Product], shapes: Sequence[Shape], shape: Shape) -> Product:
+    def _matmul(self, args: Sequence[Product], shapes: Sequence[Shape]) -> Product:
         if any(full == (1, 1) and not p.shape for p, full in zip(args, shapes)):
-            return self.algebra.multiply(*args)
-        for (p, other), (_, own) in zip((args, args[::-1]), (shapes, shapes[::-1])):
-            if p.atom and p.atom.name == "eye" and len(p.atom.args) == 1 and own == shape:
-                return self.algebra.multiply(p.scale, other)
-        return self._linear(OPS["matmul"], args, shapes, shape, {})
+            return self.multiply(*args)
+        for p, full, other in zip(args, shapes, args[::-1]):
+            if _is_eye(p, full[-2:]):
+                return self.multiply(p.scale, other)
+        return self._linear("matmul", args, shapes)
 
-    def _move(self, op: Primitive, settings: Settings, p: Product, old: Shape) -> Product:
-        """A transpose or a reshape of `p`, whose full shape is `old`."""
-        axes = settings.get("axes")
-        new = settings["shape"] if axes is None else tuple([old[a] for a in axes])
-        stays = new == old if axes is None else axes == tuple(range(len(old)))
-        if stays or not p.shape:
+    def _transpose(self, p: Product, old: Shape, axes: Axes, depth: int = DEPTH) -> Product:
+        if axes == tuple(range(len(old))) or not p.shape or _is_eye(p, old):
             return p
-        inward = self._moved_inward(op, settings, p, old) if p.cost <= SMALL else None
-        if axes is None and new == (1,) * (len(new) - len(old)) + old:  # broadcasting does that
+        own = (1,) * (len(old) - len(p.shape)) + p.shape
+        vector = p.atom and (p.atom.node.args[0] if p.atom.name == "reshape" else p.atom.node)
+        if vector and len(vector.shape) == 1 and vector.size in own:  # only its new axes move
+            return self._reshape(p, p.shape, tuple([own[a] for a in axes]))
+        inward = self._transposed_inward(p, old, axes, depth - 1) if _is_open(p, depth) else None
+        return _if_shorter(inward, p) or self._linear("transpose", [p], [own], axes=axes)
+
+    def _transposed_inward(self, p: Product, old: Shape, axes: Axes, depth: int) -> Product | None:
+        row = Product(UNIT, tuple([f for f in p.factors if f[0].node.shape == old[1:]]))
+        if len(old) == 2 and row.factors and not p.atom:  # np.outer(u, v).T is np.outer(v, u)
+            column = self._reshape(row, old[1:], (old[1], 1))
+            return self.multiply(column, self._transpose(self.divide(p, row), old, axes, depth))
+        if not p.atom or p.atom.terms:
+            return self.map(lambda x: self._transpose(x, old, axes, depth), p)
+        name, args, node = p.atom.name, p.atom.args, p.atom.node
+        shapes = [x.shape for x in node.args]
+        if any(len(shape) != len(old) for shape in shapes):
+            return None
+        if name == "transpose":
+            both = tuple([node.settings["axes"][a] for a in axes])
+            return self.multiply(p.scale, self._transpose(args[0], shapes[0], both, depth))
+        if name == "matmul" and axes == swapped(tuple(range(len(old)))):
+            a, b = [self._transpose(x, shape, axes, depth) for x, shape in zip(args, shapes)]
+            return self.multiply(p.scale, self._matmul([b, a], [*map(swapped, shapes[::-1])]))
+        return None
+
+    def _reshape(self, p: Product, old: Shape, new: Shape, depth: int = DEPTH) -> Product:
+        if new in (old, p.shape) or not p.shape:
+            return p
+        inward = self._reshaped_inward(p, old, new, depth - 1) if _is_open(p, depth) else None
+        if new == (1,) * (len(new) - len(old)) + old:  # broadcasting does that
             return inward if inward and inward.cost < p.cost else p
-        if inward and inward.cost <= p.cost:
-            return inward
-        return self._linear(op, [p], [old], new, settings)
+        return _if_shorter(inward, p) or self._linear("reshape", [p], [old], shape=new)
 
-    def _moved_inward(
-        self, op: Primitive, settings: Settings, p: Product, old: Shape
-    ) -> Product | None:
-        algebra, atom = self.algebra, p.atom
-        if not atom:
-            pieces = [Product(ONE.coefficient, ((a, 1),)) for a, _ in p.factors]
-            moved = p.scale
-            for piece, (_, power) in zip(pieces, p.factors):
-                piece = self._move(op, settings, piece, old)
-                for _ in range(abs(power)):
-                    moved = algebra.multiply(moved, piece if power > 0 else algebra.inverse(piece))
-            return moved
-        if atom.terms:
-            moved = algebra.add([self._move(op, settings, term, old) for term in atom.terms])
-        elif atom.node.shape != old:
+    def _reshaped_inward(self, p: Product, old: Shape, new: Shape, depth: int) -> Product | None:
+        if not p.atom or p.atom.terms:
+            return self.map(lambda x: self._reshape(x, old, new, depth), p)
+        name, args, node = p.atom.name, [*p.atom.args], p.atom.node
+        shapes, axis = [x.shape for x in node.args], node.settings.get("axis", ())
+        if node.shape != old:
             return None
-        elif atom.op is op:
-            if "axes" in settings:
-                inner = atom.node.settings["axes"]
-                settings = {"axes": tuple([inner[a] for a in settings["axes"]])}
-            moved = self._move(op, settings, atom.args[0], atom.node.args[0].shape)
-        elif atom.name == "eye" and len(atom.args) == 1 and "axes" in settings:
-            return p
-        elif atom.name == "matmul" and settings.get("axes") == swapped(tuple(range(len(old)))):
-            shapes = [node.shape for node in atom.node.args]
-            if any(len(shape) != len(old) for shape in shapes):
-                return None
-            flipped = [self._move(op, settings, x, shape) for x, shape in zip(atom.args, shapes)]
-            moved = self._matmul(flipped[::-1], [*map(swapped, shapes[::-1])], swapped(old))
-        else:
-            return None
-        return algebra.multiply(p.scale, moved)
+        if name == "reshape":
+            return self.multiply(p.scale, self._reshape(args[0], shapes[0], new, depth))
+        if name == "sum" and new == without(shapes[0], axis):
+            return self.multiply(
+                p.scale, self._linear(name, args, shapes, axis=axis, keepdims=False)
+            )
+        if name == "matmul" and [*map(len, (*shapes, new))] == [2, 2, 1] and 1 in old:
+            i, vector = int(old[1] == 1), shapes[1][:1]  # (A @ v[:, None]).ravel() is A @ v
+            args[i], shapes[i] = self._reshape(args[i], shapes[i], vector, depth), vector
+            return self.multiply(p.scale, self._matmul(args, shapes))
+        return None
+
+
+def _is_open(p: Product, depth: int) -> bool:
+    """Whether to search it for a shorter form."""
+    return p.cost <= SMALL or (depth > 0 and p.cost < COSTLY)
+
+
+def _if_shorter(inward: Product | None, p: Product) -> Product | None:
+    """A long formula is kept whole unless something cancels, since other lines may share it."""
+    return inward if inward and inward.cost < p.cost + (p.cost <= SMALL) else None
+
+
+def _is_eye(p: Product, shape: Shape) -> bool:
+    return bool(p.atom and p.atom.name == "eye" and len(p.atom.args) == 1 and p.shape == shape)
+
+
+def without(shape: Shape, axis: Axes) -> Shape:
+    return tuple([n for a, n in enumerate(shape) if a not in axis])
 
 
 def swapped(shape: Shape) -> Shape:

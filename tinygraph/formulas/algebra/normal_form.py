@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from fractions import Fraction
 
 from ...engine.node import Node, Shape
 from ...graph.build import is_constant
-from ..expressions import NamedNumber
+from ..expressions import Builder, NamedNumber
 from .terms import (
     COSTLY,
     ONE,
@@ -19,7 +20,6 @@ from .terms import (
     Product,
     as_fraction,
     in_range,
-    inverted,
     just,
     merged,
     scaled,
@@ -33,8 +33,8 @@ HIGHEST_POWER = 6
 
 
 class Algebra:
-    def __init__(self, writer: Writer) -> None:
-        self.writer, self.builder = writer, writer.builder
+    def __init__(self, builder: Builder) -> None:
+        self.builder, self.writer = builder, Writer(builder)
         self._atoms: dict[Node, Atom] = {}
         self._sums: dict[Hashable, Atom] = {}
 
@@ -52,7 +52,25 @@ class Algebra:
         node = self.builder.as_float(node) if real else node
         return node if shape is None else self.builder.broadcast(node, shape)
 
-    def multiply(self, a: Product, b: Product) -> Product:
+    def multiply(self, *products: Product) -> Product:
+        return functools.reduce(self._multiply, products)
+
+    def divide(self, a: Product, b: Product) -> Product:
+        return self._multiply(a, self.power(b, -1))
+
+    def power(self, p: Product, k: int) -> Product:
+        if k < 0:
+            p = p if p.coefficient else self._sealed(p, wholly=True)
+            p = Product(1 / p.coefficient, _inverted(p.factors), _inverted(p.numbers))
+        return self.multiply(*[p] * abs(k)) if k else ONE
+
+    def map(self, move: Callable[[Product], Product], p: Product) -> Product:
+        """Moves the entries of `p`, as a transpose does: term by term, or factor by factor."""
+        if p.atom and p.atom.terms:
+            return self.multiply(p.scale, self.add([*map(move, p.atom.terms)]))
+        return self.multiply(p.scale, *[self.power(move(just(x)), k) for x, k in p.factors])
+
+    def _multiply(self, a: Product, b: Product) -> Product:
         coefficient = b.coefficient if a.coefficient is UNIT else a.coefficient
         if a.coefficient is not UNIT and b.coefficient is not UNIT:
             coefficient = a.coefficient * b.coefficient
@@ -73,11 +91,6 @@ class Algebra:
         atom = self._atoms.setdefault(node, Atom(node, p.cost, of_data=p.of_data))
         return (ONE if wholly else p)._replace(factors=((atom, 1),))
 
-    def inverse(self, p: Product) -> Product:
-        if not p.coefficient:
-            p = self._sealed(p, wholly=True)
-        return Product(1 / p.coefficient, inverted(p.factors), inverted(p.numbers))
-
     def add(self, terms: Sequence[Product]) -> Product:
         if len(terms) == 1:
             return terms[0]
@@ -90,7 +103,7 @@ class Algebra:
                 flat.append(term)
         flat = _collected(flat)
         # Multiply out only if that makes terms cancel: (1 - Y) * A - Y * (1 - A) is A - Y.
-        has_sums = any(atom.terms for t in flat for atom, _ in (*t.factors, *t.numbers))
+        has_sums = any(atom.terms for t in flat for atom, _ in t.powers)
         if 1 < len(flat) <= MOST_TERMS and has_sums:
             pieces = [piece for term in flat for piece in self._multiplied_out(term)]
             expanded = _collected(pieces)
@@ -99,24 +112,17 @@ class Algebra:
         if len(flat) < 2:
             return self.multiply(flat[0], ONE) if flat else ZERO
         common, rest = _common_factor(flat)
-        return self._sum(rest) if common == ONE else self.multiply(common, self.add(rest))
+        return self._sum_atom(rest) if common == ONE else self.multiply(common, self.add(rest))
 
     def _multiplied_out(self, term: Product) -> list[Product]:
-        powers = *term.factors, *term.numbers
-        sums = [atom for atom, power in powers if 0 < len(atom.terms) <= 4 and power == 1]
+        sums = [atom for atom, power in term.powers if 0 < len(atom.terms) <= 4 and power == 1]
         if not 0 < len(sums) <= 2:
             return [term]
-        without = lambda powers: tuple([x for x in powers if x[0] not in sums])
-        others = Product(term.coefficient, without(term.factors), without(term.numbers))
-        pieces = []
-        for choice in itertools.product(*[atom.terms for atom in sums]):
-            piece = others
-            for factor in choice:
-                piece = self.multiply(piece, factor)
-            pieces.append(piece)
-        return pieces
+        others = _without(term, [(atom, 1) for atom in sums])
+        choices = itertools.product(*[atom.terms for atom in sums])
+        return [self.multiply(others, *choice) for choice in choices]
 
-    def _sum(self, terms: list[Product]) -> Product:
+    def _sum_atom(self, terms: list[Product]) -> Product:
         """A sum and its negative are one atom, so that they can cancel."""
         key = frozenset([term.key for term in terms])
         if key not in self._sums:
@@ -126,7 +132,7 @@ class Algebra:
             if all(term.coefficient < 0 or _is_labels(term) for term in terms) and any(
                 term.coefficient < 0 and not _is_labels(term) for term in terms
             ):
-                return self._sum(negated).times(-1)
+                return self._sum_atom(negated).times(-1)
             atom = self._sums[key] = Atom(self.writer.sum(terms), _cost(terms), tuple(terms))
             atom.of_data = all(term.of_data for term in terms)
             atom.is_number = not any(term.factors for term in terms)
@@ -136,6 +142,15 @@ class Algebra:
 def _is_labels(term: Product) -> bool:
     """One-hot labels are subtracted from the prediction, and not the prediction from them."""
     return bool(term.atom and term.atom.name in ("scatter", "one_hot") and term.of_data)
+
+
+def _inverted(powers: Powers) -> Powers:
+    return tuple([(atom, -power) for atom, power in powers])
+
+
+def _without(p: Product, powers: Container[tuple[Atom, int]]) -> Product:
+    rest = lambda own: tuple([x for x in own if x not in powers])
+    return Product(p.coefficient, rest(p.factors), rest(p.numbers))
 
 
 def _is_too_long(powers: Powers) -> bool:
@@ -157,17 +172,12 @@ def _collected(terms: Iterable[Product]) -> list[Product]:
 
 
 def _common_factor(terms: list[Product]) -> tuple[Product, list[Product]]:
+    """What all the terms share, and the terms without it."""
     first = terms[0]
-    shared = tuple([f for f in first.factors if all(f in term.factors for term in terms)])
+    own = [x for x in first.powers if not all(x in t.powers for t in terms)]
+    common = _without(first, own)._replace(coefficient=UNIT)
+    rest = [_without(term, common.powers) for term in terms]
     size = abs(first.coefficient)
-    size = size if size != 1 and all(abs(t.coefficient) == size for t in terms) else UNIT
-    numbers = first.numbers if all(term.numbers == first.numbers for term in terms) else ()
-    rest = [
-        Product(
-            term.coefficient if size is UNIT else term.coefficient / size,
-            tuple([f for f in term.factors if f not in shared]),
-            () if numbers else term.numbers,
-        )
-        for term in terms
-    ]
-    return Product(size, shared, numbers), rest
+    if size != 1 and all(abs(term.coefficient) == size for term in terms):
+        return common.times(size), [term.times(1 / size) for term in rest]
+    return common, rest

@@ -17,7 +17,7 @@ from typing import NamedTuple, SupportsFloat, TypeAlias
 
 from ...engine.node import Node, Shape
 from ...graph.build import joint_shape
-from ...graph.primitive import Primitive, op_name
+from ...graph.primitive import op_name
 
 COSTLY = 1000  # costs are capped here, since a graph with sharing can spell out to any length
 
@@ -27,8 +27,7 @@ class Atom:
     node: Node  # how it is written
     cost: int = 1  # about how many symbols that takes
     terms: tuple[Product, ...] = ()  # of a sum
-    op: Primitive | None = None  # of anything else but a symbol
-    args: tuple[Product, ...] = ()
+    args: tuple[Product, ...] = ()  # of any other op
     key: Hashable = None  # under which it is looked up
     of_data: bool = False  # it depends on no parameter
     is_number: bool = False  # it is a named number, or depends on nothing else
@@ -36,7 +35,7 @@ class Atom:
     @property
     def name(self) -> str | None:
         """That of its op, if it is built in."""
-        return op_name(self.node) if self.op else None
+        return op_name(self.node) if self.args else None
 
 
 Powers: TypeAlias = tuple[tuple[Atom, int], ...]
@@ -48,6 +47,10 @@ class Product(NamedTuple):
     coefficient: Fraction
     factors: Powers = ()
     numbers: Powers = ()  # the oldest first, so that equal ones compare equal
+
+    @property
+    def powers(self) -> Powers:
+        return self.factors + self.numbers
 
     @property
     def shape(self) -> Shape:
@@ -101,10 +104,6 @@ def merged(a: Powers, b: Powers) -> Powers:
 def scaled(a: Powers, b: Powers) -> Powers:
     """The product of two sets of named numbers."""
     return tuple(sorted(merged(a, b), key=lambda x: x[0].node.serial)) if a and b else a or b
-
-
-def inverted(powers: Powers) -> Powers:
-    return tuple([(atom, -power) for atom, power in powers])
 
 
 def in_range(number: SupportsFloat) -> bool:

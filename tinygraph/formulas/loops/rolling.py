@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING
 
 from ...engine.node import Node
 from ...graph.primitive import op_name
-from ..algebra.normal_form import Algebra
 from ..algebra.terms import ZERO
-from ..algebra.writing import Writer
 from ..chain import Chain
 from ..output.listing import Listing
 from ..output.statements import Assign
@@ -48,7 +46,7 @@ def rolled_listing(d: Derivation) -> Listing | None:
             uses = [backward.results[step].serial + 0.5] if step in backward.results else uses
             part = len(ends) - bisect.bisect_left(ends, min(uses))
             total = backward.algebra.add(backward.totals[step] or [ZERO])
-            parts[part] += _line(step, d.write(total, step, backward.algebra))
+            parts[part] += _line(step, backward.chain.write(total, step))
             shown[part].append(step)
     for lines, (_, block) in zip(parts, backward.blocks):
         lines += block
@@ -57,7 +55,7 @@ def rolled_listing(d: Derivation) -> Listing | None:
     formulas = namer([x for part in parts for x in part])
     if d.graph.names.taken & {"range", "reversed"}:  # the user's names would hide Python's
         return None
-    steps, sums_to_one = [x for part in shown for x in part], backward.chain.identities.sums_to_one
+    steps, sums_to_one = [x for part in shown for x in part], backward.algebra.sums_to_one
     outside = [x for x in d.steps if x.named and (x in backward.totals or not x.is_an_item)]
     shaped = {x.symbol.shape: x.symbol for x in outside[::-1] if x in backward.totals or x.is_data}
     return Listing(d, formulas, steps, [*sums_to_one], namer.remarks, shaped)
@@ -65,7 +63,7 @@ def rolled_listing(d: Derivation) -> Listing | None:
 
 def _derive(d: Derivation, nests: Sequence[Nest]) -> Backward:
     steps = steps_for(nests, d.graph, d.numbers)
-    chain = Chain(steps, Algebra(Writer(steps.builder)), d.numbers, general=False)
+    chain = Chain(steps, d.numbers)
     forward = {*steps.extra, *[step.symbol for step in steps.step_of.values()]}
     backward = Backward(chain, Templates(forward.__contains__, d.textbook.index_names))
     backward.derive(nests)
