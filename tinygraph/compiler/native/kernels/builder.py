@@ -1,85 +1,270 @@
-"""Writes LLVM's text form. Vectors are explicit, and no flag lets LLVM assume finite values."""
+"""Writes LLVM's text form. Vectors are explicit, and no flag lets LLVM assume finite values.
+
+An `Index`, a `Vector` and a `Pointer` each stand for a register. An operator on one of them writes
+the instruction, and gives the register that holds its result.
+"""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-BOOL, INT = np.dtype(bool), np.dtype(np.int64)
+from ..target import Target
+from .memory import View
 
-Integer = int | str  # known now, or the name of the register that will hold it
+BOOL, BYTE, INT, DOUBLE = map(np.dtype, (bool, np.uint8, np.int64, float))
+
+Integer: TypeAlias = "int | Index"  # known now, or only when the code runs
 
 
-def element(dtype: np.dtype, in_memory: bool = False) -> str:
+class Kernel(Protocol):
+    def operands(self) -> list[tuple[View, int | None]]:
+        """Each view that it uses, and the axis along which that moves from tile to tile."""
+
+    def emit(self, b: Builder, pointers: list[Pointer], count: Integer, multiple: int) -> None:
+        """`count` is the length of this tile. That of every tile is a multiple of `multiple`."""
+
+
+def _scalar_type(dtype: np.dtype) -> str:
     if dtype.kind == "f":
         return {4: "float", 8: "double"}[dtype.itemsize]
-    return "i1" if dtype.kind == "b" and not in_memory else f"i{8 * dtype.itemsize}"
+    return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
 
 
-class Vector(NamedTuple):
-    """A value in a register."""
+def _on_index(instruction: str) -> Callable[[Index, Integer], Index]:
+    return lambda i, j: Index(i.b, i.b.let(f"{instruction} i64 {i}, {j}"))
 
-    name: str
-    dtype: np.dtype
-    lanes: int
 
-    @property
-    def type(self) -> str:
-        return f"<{self.lanes} x {element(self.dtype)}>"
+class Index:
+    """A 64-bit integer, such as a loop's counter."""
 
-    @property
-    def suffix(self) -> str:
-        """How the type is spelled in the names of LLVM's built-in functions."""
-        bits = "1" if self.dtype == BOOL else 8 * self.dtype.itemsize
-        return f"v{self.lanes}{'f' if self.dtype.kind == 'f' else 'i'}{bits}"
+    def __init__(self, b: Builder, name: str) -> None:
+        self.b, self.name = b, name
+
+    def __str__(self) -> str:
+        return self.name
+
+    __add__ = __radd__ = _on_index("add")
+    __sub__ = _on_index("sub")
+    __mul__ = _on_index("mul")
+    __floordiv__ = _on_index("udiv")
+    __mod__ = _on_index("urem")
+    __and__ = _on_index("and")
+
+    def __rsub__(self, i: int) -> Index:
+        return Index(self.b, str(i)) - self
+
+
+def _arithmetic(**by_kind: str) -> Callable[[Vector, Vector | float], Vector]:
+    """An operator's instruction for each kind of dtype: f float, i integer, b boolean."""
+    return lambda x, y: x.binary(by_kind[x.dtype.kind.replace("u", "i")], y)
+
+
+def _comparison(test: str) -> Callable[[Vector, Vector | float], Vector]:
+    def compare(x: Vector, y: Vector | float) -> Vector:
+        if x.dtype.kind == "f":  # of all comparisons only != is true for NaN
+            return x.binary("fcmp une" if test == "ne" else f"fcmp o{test}", y, BOOL)
+        sign = "" if test in ("eq", "ne") else "s" if x.dtype.kind == "i" else "u"
+        return x.binary(f"icmp {sign}{test}", y, BOOL)
+
+    return compare
+
+
+class Vector:
+    """Its operators mean what NumPy's do. The other operand has the same type, or is a number."""
+
+    def __init__(self, b: Builder, name: str, dtype: np.dtype, lanes: int) -> None:
+        self.b, self.name, self.dtype, self.lanes = b, name, dtype, lanes
+        self.type = f"<{lanes} x {_scalar_type(dtype)}>"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
+    @property
+    def suffix(self) -> str:
+        """How the type is spelled in the names of LLVM's intrinsic functions."""
+        return f"v{self.lanes}{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
 
-def splat(number: float, dtype: np.dtype, lanes: int) -> Vector:
-    with np.errstate(all="ignore"):
-        number = np.asarray(number).astype(dtype).item()
-    text = f"0x{struct.pack('>d', number).hex()}" if dtype.kind == "f" else int(number)
-    return Vector(f"splat ({element(dtype)} {text})", dtype, lanes)
+    def let(self, instruction: str, dtype: np.dtype | None = None) -> Vector:
+        """The result of an instruction, with as many lanes and, by default, the same dtype."""
+        dtype = self.dtype if dtype is None else dtype
+        return Vector(self.b, self.b.let(instruction), dtype, self.lanes)
+
+    def like(self, x: Vector | float) -> Vector:
+        return x if isinstance(x, Vector) else self.b.splat(x, self.dtype, self.lanes)
+
+    def binary(self, instruction: str, y: Vector | float, dtype: np.dtype | None = None) -> Vector:
+        return self.let(f"{instruction} {self}, {self.like(y).name}", dtype)
+
+    __add__ = _arithmetic(f="fadd", i="add", b="or")
+    __sub__ = _arithmetic(f="fsub", i="sub")
+    __mul__ = _arithmetic(f="fmul", i="mul", b="and")
+    __truediv__ = _arithmetic(f="fdiv")
+    __and__ = _arithmetic(i="and", b="and")
+    __or__ = _arithmetic(i="or", b="or")
+    __xor__ = _arithmetic(i="xor", b="xor")
+    __lshift__ = _arithmetic(i="shl")
+    __lt__, __le__ = _comparison("lt"), _comparison("le")
+    __gt__, __ge__ = _comparison("gt"), _comparison("ge")
+    __eq__, __ne__ = _comparison("eq"), _comparison("ne")  # type: ignore[assignment]
+
+    def __neg__(self) -> Vector:
+        return self.let(f"fneg {self}") if self.dtype.kind == "f" else self.like(0) - self
+
+    def __abs__(self) -> Vector:
+        return self.intrinsic("fabs")
+
+    def intrinsic(self, name: str, *others: Vector | float) -> Vector:
+        function = f"llvm.{name}.{self.suffix}"
+        return self.let(self.b.calling(function, self.type, self, *map(self.like, others)))
+
+    def fma(self, y: Vector | float, z: Vector | float) -> Vector:
+        """self * y + z, rounded once where the processor can do that."""
+        return self.intrinsic("fmuladd", y, z)
+
+    def copysign(self, y: Vector) -> Vector:
+        return self.intrinsic("copysign", y)
+
+    def shuffle(self, picks: Sequence[int], other: Vector | None = None) -> Vector:
+        """The lanes with these numbers. Those of `other` count on from this one's."""
+        if list(picks) == list(range(self.lanes)):
+            return self
+        indices = f"<{len(picks)} x i32> <{', '.join(f'i32 {i}' for i in picks)}>"
+        name = self.b.let(f"shufflevector {self}, {other or self.type + ' poison'}, {indices}")
+        return Vector(self.b, name, self.dtype, len(picks))
+
+    def first(self) -> Index:
+        return Index(self.b, self.b.let(f"extractelement {self}, i32 0"))
+
+    def cast(self, instruction: str, dtype: DTypeLike) -> Vector:
+        new = np.dtype(dtype)
+        return self.let(f"{instruction} {self} to <{self.lanes} x {_scalar_type(new)}>", new)
+
+    def astype(self, dtype: DTypeLike) -> Vector:
+        old, new = self.dtype, np.dtype(dtype)
+        if old == new:
+            return self
+        if new == BOOL:
+            return self != 0
+        if old == BOOL and new.kind == "f":
+            return where(self, self.b.splat(1, new, self.lanes), 0)
+        if old.kind == new.kind == "f":
+            return self.cast("fpext" if new == DOUBLE else "fptrunc", new)
+        if new.kind == "f":
+            return self.cast("sitofp" if old.kind == "i" else "uitofp", new)
+        if old.kind == "f":  # out of range a check fails; until then, any integer beats poison
+            wide = self.cast("fptosi", INT)
+            return wide.let(f"freeze {wide}").astype(new)
+        if old == BOOL or new.itemsize > old.itemsize:
+            return self.cast("sext" if old.kind == "i" else "zext", new)
+        if new.itemsize < old.itemsize:
+            return self.cast("trunc", new)
+        return Vector(self.b, self.name, new, self.lanes)
 
 
-def ramp(step: int, lanes: int) -> Vector:
-    """0, step, 2 * step, ..."""
-    return Vector(f"<{', '.join(f'i64 {i * step}' for i in range(lanes))}>", INT, lanes)
+def where(condition: Vector, x: Vector | float, y: Vector | float) -> Vector:
+    typed = x if isinstance(x, Vector) else y
+    assert isinstance(typed, Vector)
+    return typed.let(f"select {condition}, {typed.like(x)}, {typed.like(y)}")
+
+
+class Pointer:
+    """The address of an entry of `view`. Lanes that a mask leaves out touch no memory."""
+
+    def __init__(self, b: Builder, name: str, view: View) -> None:
+        self.b, self.name, self.view = b, name, view
+        self._stored = BYTE if view.dtype == BOOL else view.dtype
+
+    def __str__(self) -> str:
+        return f"ptr {self.name}"
+
+    def moved(self, i: Integer, stride: int) -> Pointer:
+        if not (i and stride):
+            return self
+        name = self.b.let(f"getelementptr {_scalar_type(self._stored)}, {self}, i64 {i * stride}")
+        return Pointer(self.b, name, self.view)
+
+    def __getitem__(self, place: tuple[Integer, Integer]) -> Pointer:
+        """Moved by so many rows and columns."""
+        return self.moved(place[0], self.view.strides[-2]).moved(place[1], self.view.strides[-1])
+
+    def load(self, lanes: int = 1, stride: int = 1, mask: Vector | None = None) -> Vector:
+        """Lanes that the mask leaves out are zero."""
+        b, size, zero = self.b, self._stored.itemsize, self.b.splat(0, self._stored, lanes)
+        if stride == 0 or lanes == 1:
+            scalar = b.let(f"load {_scalar_type(zero.dtype)}, {self}, align {size}")
+            value = b.broadcast(scalar, zero.dtype, lanes)
+        elif stride != 1:
+            return self.gather(b.ramp(stride, lanes), mask)
+        elif mask:
+            name = f"llvm.masked.load.{zero.suffix}.p0"
+            value = zero.let(b.calling(name, zero.type, self, f"i32 {size}", mask, zero))
+        else:
+            value = zero.let(f"load {zero.type}, {self}, align {size}")
+        return value.astype(self.view.dtype)
+
+    def gather(self, offsets: Vector, mask: Vector | None) -> Vector:
+        zero = self.b.splat(0, self._stored, offsets.lanes)
+        name = f"llvm.masked.gather.{zero.suffix}.v{zero.lanes}p0"
+        call = self.b.calling(name, zero.type, *self._each_lane(offsets, mask), zero)
+        return zero.let(call).astype(self.view.dtype)
+
+    def store(self, value: Vector, stride: int = 1, mask: Vector | None = None) -> None:
+        b, size, lanes = self.b, self._stored.itemsize, value.lanes
+        # With AVX-512, LLVM 22 merges `trunc` into a masked store. If the mask is one known lane,
+        # it then writes that lane at its old width, past the array's end. A scatter is not merged.
+        may_be_truncated = mask is not None and value.dtype.kind in "iu" and size < 8
+        value = value.astype(self._stored)
+        if (stride != 1 or may_be_truncated) and lanes > 1:
+            name = f"llvm.masked.scatter.{value.suffix}.v{lanes}p0"
+            b.do(b.calling(name, "void", value, *self._each_lane(b.ramp(stride, lanes), mask)))
+        elif mask and lanes > 1:
+            name = f"llvm.masked.store.{value.suffix}.p0"
+            b.do(b.calling(name, "void", value, self, f"i32 {size}", mask))
+        else:
+            b.do(f"store {value}, {self}, align {size}")
+
+    def _each_lane(self, offsets: Vector, mask: Vector | None) -> tuple[str, str, Vector]:
+        """The addresses, the alignment and the mask, as a gather and a scatter take them."""
+        addresses = self.b.let(f"getelementptr {_scalar_type(self._stored)}, {self}, {offsets}")
+        mask = mask or self.b.splat(1, BOOL, offsets.lanes)
+        return f"<{offsets.lanes} x ptr> {addresses}", f"i32 {self._stored.itemsize}", mask
+
+    def prefetch(self) -> None:
+        """Asks for the memory to come into the second-level cache. Any address is harmless."""
+        self.b.do(self.b.calling("llvm.prefetch.p0", "void", self, "i32 0", "i32 2", "i32 1"))
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.declarations: dict[str, None] = {}
-        self._functions: dict[tuple[str, str, str], str] = {}  # their names; twins compile once
-
-    def define(self, parameters: str, body: Builder, name: str = "", returns: str = "void") -> str:
-        text = f"({parameters}) #0 {{\nentry:\n" + "\n".join(body.lines) + "\n}"
-        known = self._functions.setdefault(
-            (returns, name, text), name or f"kernel{len(self._functions)}"
-        )
-        return f"@{known}"
+        self.functions: dict[tuple[str, str, str], str] = {}  # their names; twins compile once
 
     def text(self) -> str:
-        functions = [
-            f"define {returns} @{name}{text}"
-            for (returns, _, text), name in self._functions.items()
-        ]
+        functions = [f"define {t} @{name}{text}" for (t, _, text), name in self.functions.items()]
         attributes = 'nounwind noinline "prefer-vector-width"="512" "min-legal-vector-width"="512"'
-        return "\n".join([*self.declarations, *functions, f"attributes #0 = {{ {attributes} }}"])
+        return "\n".join([*self.declarations, *functions, f"attributes #0 = {{ {attributes} }}\n"])
 
 
 class Builder:
-    """The body of one function. Pointers are plain strings."""
+    """The body of one function."""
 
     def __init__(self, module: Module) -> None:
-        self.module = module
+        self.module, self.target = module, module.target
         self.lines: list[str] = []
         self.block = "entry"
+
+    def define(self, parameters: Iterable[object], returns: str = "void", name: str = "") -> str:
+        """Ends the function with `ret {returns}`, adds it to the module, and gives its name."""
+        body = "\n".join([*self.lines, f"ret {returns}"])
+        text = f"({', '.join(map(str, parameters))}) #0 {{\nentry:\n{body}\n}}"
+        known, key = self.module.functions, (returns.rsplit(" ", 1)[0], name, text)
+        return "@" + known.setdefault(key, name or f"kernel{len(known)}")
 
     def do(self, instruction: str) -> None:
         self.lines.append(instruction)
@@ -89,7 +274,47 @@ class Builder:
         self.lines.append(f"{name} = {instruction}")
         return name
 
-    def label(self, name: str) -> None:
+    def calling(self, function: str, returns: str, *arguments: object) -> str:
+        """The instruction that calls an intrinsic, which it declares."""
+        types = [a.type if isinstance(a, Vector) else str(a).rpartition(" ")[0] for a in arguments]
+        self.module.declarations[f"declare {returns} @{function}({', '.join(types)})"] = None
+        return f"call {returns} @{function}({', '.join(map(str, arguments))})"
+
+    # Values
+
+    def splat(self, number: float, dtype: np.dtype, lanes: int) -> Vector:
+        with np.errstate(all="ignore"):
+            number = np.asarray(number).astype(dtype).item()
+        text = f"0x{struct.pack('>d', number).hex()}" if dtype.kind == "f" else int(number)
+        return Vector(self, f"splat ({_scalar_type(dtype)} {text})", dtype, lanes)
+
+    def ramp(self, step: int, lanes: int, dtype: np.dtype = INT) -> Vector:
+        """0, step, 2 * step, ..."""
+        entries = ", ".join(f"{_scalar_type(dtype)} {i * step}" for i in range(lanes))
+        return Vector(self, f"<{entries}>", dtype, lanes)
+
+    def broadcast(self, scalar: str | Integer, dtype: np.dtype, lanes: int) -> Vector:
+        kind = _scalar_type(dtype)
+        one = self.let(f"insertelement <1 x {kind}> poison, {kind} {scalar}, i32 0")
+        return Vector(self, one, dtype, 1).shuffle([0] * lanes)
+
+    def mask(self, count: Integer, lanes: int) -> Vector | None:
+        """The first `count` lanes; None if those are surely all."""
+        if isinstance(count, int) and count >= lanes:
+            return None
+        indices = self.ramp(1, lanes, np.dtype(np.int32))
+        return indices < self.broadcast(self.let(f"trunc i64 {count} to i32"), indices.dtype, lanes)
+
+    def clamp(self, i: Integer, highest: Integer) -> Integer:
+        """`min(i, highest)`, but `highest` for a negative i too."""
+        if isinstance(i, int) and isinstance(highest, int):
+            return min(i % 2**64, highest)
+        call = self.calling("llvm.umin.i64", "i64", f"i64 {i}", f"i64 {highest}")
+        return Index(self, self.let(call))
+
+    # Control flow
+
+    def _label(self, name: str) -> None:
         self.lines.append(f"{name}:")
         self.block = name
 
@@ -102,34 +327,25 @@ class Builder:
         carried: Sequence[Vector] = (),
     ) -> list[Vector]:
         """`for i in range(start, stop, step): carried = body(i, *carried)`."""
-        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
-            return list(body(start, *carried) or () if stop > start else carried)
+        span = stop - start if isinstance(start, int) and isinstance(stop, int) else None
+        if span is not None and span <= step:
+            return list(body(start, *carried) or () if span > 0 else carried)
         name, before = f"loop{len(self.lines)}", self.block
-        surely_runs = isinstance(start, int) and isinstance(stop, int)
-        if surely_runs:
-            self.do(f"br label %{name}")
-        else:
-            runs = self.let(f"icmp slt i64 {start}, {stop}")
-            self.do(f"br i1 {runs}, label %{name}, label %{name}.end")
-        self.label(name)
-        first = len(self.lines)
-        index, *names = [self.let("phi") for _ in range(1 + len(carried))]
-        results = body(index, *[v._replace(name=n) for v, n in zip(carried, names)]) or ()
-        following = self.let(f"add nsw i64 {index}, {step}")
-        again = self.let(f"icmp slt i64 {following}, {stop}")
-        self.do(f"br i1 {again}, label %{name}, label %{name}.end")
-        last = self.block
-        join = lambda type, a, b: f"{type} [{a}, %{before}], [{b}, %{last}]"
-        self.lines[first] += " " + join("i64", start, following)
-        for i, (old, new) in enumerate(zip(carried, results)):
-            self.lines[first + 1 + i] += " " + join(old.type, old.name, new.name)
-        self.label(f"{name}.end")
-        if surely_runs:
-            return list(results)
-        return [
-            old._replace(name=self.let("phi " + join(old.type, old.name, new.name)))
-            for old, new in zip(carried, results)
-        ]
+        branch = lambda i: self.do(
+            f"br i1 {self.let(f'icmp slt i64 {i}, {stop}')}, label %{name}, label %{name}.end"
+        )
+        self.do(f"br label %{name}") if span else branch(start)
+        self._label(name)
+        first = len(self.lines)  # the phis get their operands once the body is written
+        index = Index(self, self.let("phi"))
+        results = body(index, *[x.let("phi") for x in carried]) or ()
+        branch(following := self.let(f"add nsw i64 {index}, {step}"))
+        join = lambda kind, a, b: f"{kind} [{a}, %{before}], [{b}, %{self.block}]"
+        joins = [join(old.type, old.name, new.name) for old, new in zip(carried, results)]
+        for i, operands in enumerate([join("i64", start, following), *joins], first):
+            self.lines[i] += f" {operands}"
+        self._label(f"{name}.end")
+        return list(results) if span else [x.let(f"phi {j}") for x, j in zip(carried, joins)]
 
     def rarely(self, lanes: Vector, value: Vector, replace: Callable[[], Vector]) -> Vector:
         """`value`, with `replace()` in the lanes that are true. It runs only if there are any."""
@@ -138,158 +354,8 @@ class Builder:
         some = self.let(f"icmp ne i{lanes.lanes} {bits}, 0")
         weights = '!{!"branch_weights", i32 1, i32 10000}'
         self.do(f"br i1 {some}, label %{name}, label %{name}.end, !prof {weights}")
-        self.label(name)
-        other, last = self.select(lanes, replace(), value), self.block
+        self._label(name)
+        other, last = where(lanes, replace(), value), self.block
         self.do(f"br label %{name}.end")
-        self.label(f"{name}.end")
-        both = f"[{value.name}, %{before}], [{other.name}, %{last}]"
-        return value._replace(name=self.let(f"phi {value.type} {both}"))
-
-    # Addresses
-
-    def at(self, pointer: str, dtype: np.dtype, *terms: tuple[Integer, int]) -> str:
-        """`pointer` moved by the sum of index * stride, counted in entries."""
-        fixed = sum(i * stride for i, stride in terms if isinstance(i, int))
-        offsets = [self.let(f"mul i64 {i}, {s}") for i, s in terms if s and isinstance(i, str)]
-        for offset in [*offsets, fixed] if fixed else offsets:
-            pointer = self.let(f"getelementptr {element(dtype, True)}, ptr {pointer}, i64 {offset}")
-        return pointer
-
-    def mask(self, start: Integer, stop: Integer, lanes: int) -> Vector | None:
-        """The lanes whose index `start + lane` is below `stop`; None if surely all."""
-        if isinstance(start, int) and isinstance(stop, int) and start + lanes <= stop:
-            return None
-        left = self.let(f"trunc i64 {self.let(f'sub i64 {stop}, {start}')} to i32")
-        small = np.dtype(np.int32)
-        indices = Vector(ramp(1, lanes).name.replace("i64", "i32"), small, lanes)
-        return self.compare("icmp slt", indices, self.broadcast(left, small, lanes))
-
-    def load(
-        self, pointer: str, dtype: np.dtype, lanes: int, stride: int = 1, mask: Vector | None = None
-    ) -> Vector:
-        """Lanes that the mask leaves out read no memory, and are zero."""
-        stored = np.dtype(np.uint8) if dtype == BOOL else dtype
-        zero, align = splat(0, stored, lanes), f"align {dtype.itemsize}"
-        if stride == 0 or lanes == 1:
-            scalar = self.let(f"load {element(stored)}, ptr {pointer}, {align}")
-            value = self.broadcast(scalar, stored, lanes)
-        elif stride != 1:
-            return self.gather(pointer, dtype, ramp(stride, lanes), mask)
-        elif mask:
-            arguments = (f"ptr {pointer}", f"i32 {dtype.itemsize}", mask, zero)
-            value = self.call(f"llvm.masked.load.{zero.suffix}.p0", zero, arguments)
-        else:
-            value = zero._replace(name=self.let(f"load {zero.type}, ptr {pointer}, {align}"))
-        return self.convert(value, dtype)
-
-    def prefetch(self, pointer: str) -> None:
-        """Asks for the memory to come into the second-level cache. Any address is harmless."""
-        arguments = f"ptr {pointer}", "i32 0", "i32 2", "i32 1"
-        self.do(self._calling("llvm.prefetch.p0", "void", arguments))
-
-    def gather(self, pointer: str, dtype: np.dtype, offsets: Vector, mask: Vector | None) -> Vector:
-        lanes = offsets.lanes
-        zero = splat(0, np.dtype(np.uint8) if dtype == BOOL else dtype, lanes)
-        pointers = self.let(f"getelementptr {element(dtype, True)}, ptr {pointer}, {offsets}")
-        mask = mask or splat(1, BOOL, lanes)
-        arguments = (f"<{lanes} x ptr> {pointers}", f"i32 {dtype.itemsize}", mask, zero)
-        name = f"llvm.masked.gather.{zero.suffix}.v{lanes}p0"
-        return self.convert(self.call(name, zero, arguments), dtype)
-
-    def store(
-        self, value: Vector, pointer: str, stride: int = 1, mask: Vector | None = None
-    ) -> None:
-        size, lanes = value.dtype.itemsize, value.lanes
-        # With AVX-512, LLVM 22 merges `trunc` into a masked store. If the mask is one known lane,
-        # it then writes that lane at its old width, past the array's end. A scatter is not merged.
-        may_be_truncated = mask is not None and value.dtype.kind in "iu" and size < 8
-        value = self.convert(value, np.dtype(np.uint8)) if value.dtype == BOOL else value
-        if (stride != 1 or may_be_truncated) and lanes > 1:
-            where = self.let(
-                f"getelementptr {element(value.dtype)}, ptr {pointer}, {ramp(stride, lanes)}"
-            )
-            arguments = (value, f"<{lanes} x ptr> {where}", f"i32 {size}")
-            name = f"llvm.masked.scatter.{value.suffix}.v{lanes}p0"
-            self.do(self._calling(name, "void", [*arguments, mask or splat(1, BOOL, lanes)]))
-        elif mask and lanes > 1:
-            name = f"llvm.masked.store.{value.suffix}.p0"
-            self.do(self._calling(name, "void", [value, f"ptr {pointer}", f"i32 {size}", mask]))
-        else:
-            self.do(f"store {value}, ptr {pointer}, align {size}")
-
-    # Vectors
-
-    def call(self, function: str, like: Vector, arguments: Sequence[Vector | str]) -> Vector:
-        return like._replace(name=self.let(self._calling(function, like.type, arguments)))
-
-    def _calling(self, function: str, returns: str, arguments: Sequence[Vector | str]) -> str:
-        types = [a.type if isinstance(a, Vector) else a.rpartition(" ")[0] for a in arguments]
-        self.module.declarations[f"declare {returns} @{function}({', '.join(types)})"] = None
-        return f"call {returns} @{function}({', '.join(map(str, arguments))})"
-
-    def _like(self, x: Vector | float, other: Vector | float) -> Vector:
-        """`other` as a vector. If it is a number, `x` gives the type."""
-        assert isinstance(x, Vector)
-        return other if isinstance(other, Vector) else splat(other, x.dtype, x.lanes)
-
-    def intrinsic(self, name: str, x: Vector, *others: Vector | float) -> Vector:
-        return self.call(f"llvm.{name}.{x.suffix}", x, [x, *[self._like(x, y) for y in others]])
-
-    def fma(self, x: Vector, y: Vector | float, z: Vector | float) -> Vector:
-        return self.intrinsic("fmuladd", x, y, z)
-
-    def binary(self, instruction: str, x: Vector | float, y: Vector | float) -> Vector:
-        """Either operand may be a plain number."""
-        x = x if isinstance(x, Vector) else self._like(y, x)
-        return x._replace(name=self.let(f"{instruction} {x}, {self._like(x, y).name}"))
-
-    def negative(self, x: Vector) -> Vector:
-        if x.dtype.kind != "f":
-            return self.binary("sub", 0, x)
-        return x._replace(name=self.let(f"fneg {x}"))
-
-    def compare(self, instruction: str, x: Vector, y: Vector | float) -> Vector:
-        return self.binary(instruction, x, y)._replace(dtype=BOOL)
-
-    def select(self, condition: Vector, x: Vector | float, y: Vector | float) -> Vector:
-        x = x if isinstance(x, Vector) else self._like(y, x)
-        return x._replace(name=self.let(f"select {condition}, {x}, {self._like(x, y)}"))
-
-    def broadcast(self, scalar: str, dtype: np.dtype, lanes: int) -> Vector:
-        one = self.let(
-            f"insertelement <1 x {element(dtype)}> poison, {element(dtype)} {scalar}, i32 0"
-        )
-        return self.shuffle(Vector(one, dtype, 1), None, [0] * lanes)
-
-    def shuffle(self, x: Vector, y: Vector | None, picks: Sequence[int]) -> Vector:
-        if list(picks) == list(range(x.lanes)):
-            return x
-        indices = f"<{len(picks)} x i32> <{', '.join(f'i32 {i}' for i in picks)}>"
-        name = self.let(f"shufflevector {x}, {y or x.type + ' poison'}, {indices}")
-        return Vector(name, x.dtype, len(picks))
-
-    def cast(self, instruction: str, x: Vector, dtype: np.dtype | str) -> Vector:
-        result = x._replace(dtype=np.dtype(dtype))
-        return result._replace(name=self.let(f"{instruction} {x} to {result.type}"))
-
-    def convert(self, x: Vector, dtype: np.dtype) -> Vector:
-        """As `astype` does."""
-        old, new = x.dtype.kind, dtype.kind
-        if x.dtype == dtype:
-            return x
-        if new == "b":
-            return self.compare("fcmp une" if old == "f" else "icmp ne", x, 0)
-        if old == "b" and new == "f":
-            return self.select(x, splat(1, dtype, x.lanes), 0)
-        if old == new == "f":
-            return self.cast("fpext" if dtype.itemsize == 8 else "fptrunc", x, dtype)
-        if new == "f":
-            return self.cast("sitofp" if old == "i" else "uitofp", x, dtype)
-        if old == "f":  # out of range a check fails; until then, some integer is safer than poison
-            wide = self.cast("fptosi", x, INT)
-            return self.convert(wide._replace(name=self.let(f"freeze {wide}")), dtype)
-        if old == "b" or dtype.itemsize > x.dtype.itemsize:
-            return self.cast("sext" if old == "i" else "zext", x, dtype)
-        if dtype.itemsize < x.dtype.itemsize:
-            return self.cast("trunc", x, dtype)
-        return x._replace(dtype=dtype)
+        self._label(f"{name}.end")
+        return value.let(f"phi {value.type} [{value.name}, %{before}], [{other.name}, %{last}]")

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ....engine.node import Node
-from ..target import Target
-from . import instructions
-from .builder import INT, Builder, Integer, Vector, ramp, splat
-from .instructions import RUNNING
+from .builder import INT, Builder, Integer, Pointer, Vector, where
+from .instructions import RUNNING, across_lanes, apply, code_length, combine, cost, neutral_number
 from .memory import View
 
 SHORT_BODY = 24  # instructions; so short a body is written again for the ragged end of a row
 SHORT_ROW = 4  # vectors; sums down the columns of such rows stay in registers
+
+Pointers = dict[View, Pointer]
 
 
 @dataclass
@@ -62,18 +62,13 @@ class Loop:
     running_axis: int | None = None
 
     def operands(self) -> list[tuple[View, int | None]]:
-        """The kernel's pointers: each view, and the axis along which it moves from tile to tile."""
         views = [*self.loads.values(), *[sink.view for sink in self.sinks]]
         for lookup in [*self.lookups.values(), *[s.lookup for s in self.sinks if s.lookup]]:
             views += [lookup.rows, *lookup.indices]
         return [(view, self.axis) for view in dict.fromkeys(views)]
 
-    def emit(
-        self, b: Builder, target: Target, pointers: list[str], count: Integer, whole: int
-    ) -> None:
-        """`count` is the length of this tile. All tiles are a multiple of `whole` entries long."""
-        places = {view: pointer for (view, _), pointer in zip(self.operands(), pointers)}
-        _Nest(self, b, target, count, whole).emit(0, places, {}, None, {})
+    def emit(self, b: Builder, pointers: list[Pointer], count: Integer, multiple: int) -> None:
+        _Nest(self, b, count, multiple).emit(0, {p.view: p for p in pointers}, {}, None, {})
 
 
 @dataclass
@@ -87,7 +82,7 @@ class _Level:
 class _Nest:
     """Writes a `Loop`. A load, or a total, sits inside only those levels along which it moves."""
 
-    def __init__(self, loop: Loop, b: Builder, target: Target, count: Integer, whole: int) -> None:
+    def __init__(self, loop: Loop, b: Builder, count: Integer, multiple: int) -> None:
         self.loop, self.b = loop, b
         level = lambda a: _Level(loop.shape[a], {v: v.strides[a] for v, _ in loop.operands()})
         own = (loop.axis, loop.running_axis)
@@ -97,9 +92,9 @@ class _Nest:
             self.row, self.count = level(loop.axis), count
         else:
             self.row = single if not outer or _is_serial(loop, outer[-1]) else outer.pop()
-            self.count = whole = self.row.length
-        self.lanes = self._lanes(target)
-        self.ragged = whole % self.lanes != 0
+            self.count = multiple = self.row.length
+        self.lanes = self._lanes()
+        self.ragged = multiple % self.lanes != 0
 
         inner = (
             self._summed_down(outer) if loop.running_axis is None else [level(loop.running_axis)]
@@ -109,16 +104,16 @@ class _Nest:
         self.load_depths = {node: self._depth(view) for node, view in loop.loads.items()}
         self.total_depths = [self._total_depth(sink) for sink in loop.sinks]
 
-    def _lanes(self, target: Target) -> int:
-        loop = self.loop
+    def _lanes(self) -> int:
+        loop, target = self.loop, self.b.target
         nodes = [*loop.steps, *[sink.node for sink in loop.sinks], *loop.loads]
         sizes = [n.dtype.itemsize for n in nodes if n.dtype.kind == "f" and n.shape]
-        costs = map(instructions.cost, loop.steps)
-        # A polynomial is one long chain of dependent steps: two chains keep the processor busy.
         lanes = target.vector_bytes // min(sizes, default=8)
-        length = self.row.length if isinstance(self.count, str) else self.count
+        length = self.count if isinstance(self.count, int) else self.row.length
+        # A polynomial is one long chain of dependent steps: two chains keep the processor busy.
+        has_polynomial = any(cost(node) >= 20 for node in loop.steps)
         wastes = length < 4 * lanes and math.ceil(length / lanes) % 2
-        if max(costs, default=1) >= 20 and target.registers > 16 and not wastes:
+        if has_polynomial and target.registers > 16 and not wastes:
             lanes *= 2
         return min(lanes, 2 ** math.ceil(math.log2(length)))
 
@@ -133,7 +128,7 @@ class _Nest:
     def _unmasked_length(self) -> int:
         """If it is not 0, the row's end gets code of its own, in vectors that just hold it."""
         steps = [node for node in self.loop.steps if node not in self.loop.lookups]
-        is_short = sum(map(instructions.code_length, steps)) <= SHORT_BODY
+        is_short = sum(map(code_length, steps)) <= SHORT_BODY
         if self.loop.axis is None and self.ragged and is_short:
             return self.row.length - self.row.length % self.lanes
         return 0
@@ -153,7 +148,7 @@ class _Nest:
     def emit(
         self,
         depth: int,
-        places: dict[View, str],
+        at: Pointers,
         values: dict[Node, Vector],
         mask: Vector | None,
         totals: dict[int, Vector],
@@ -162,102 +157,87 @@ class _Nest:
         b, loop, values = self.b, self.loop, dict(values)
         for node, view in loop.loads.items():
             if self.load_depths[node] == depth:
-                values[node] = self._load(view, places[view], mask)
+                values[node] = self._load(at[view], self.lanes, mask)
         if depth == len(self.levels):
-            return self._innermost(places, values, mask, totals)
+            return self._innermost(at, values, mask, dict(totals))
 
         starting = [i for i, d in enumerate(self.total_depths) if d == depth]
         for i in starting:
             how, dtype = loop.sinks[i].reduction, loop.sinks[i].lane_dtype
-            totals = totals | {i: splat(instructions.neutral_number(how, dtype), dtype, self.lanes)}
+            totals = totals | {i: b.splat(neutral_number(how, dtype), dtype, self.lanes)}
         level, is_row = self.levels[depth], depth == self.row_depth
+        stop, step = (self.count, self.lanes) if is_row else (level.length, 1)
+        unmasked = self._unmasked_length() if is_row else 0
 
         def body(i: Integer, *carried: Vector) -> list[Vector]:
-            moved = {v: b.at(p, v.dtype, (i, level.strides[v])) for v, p in places.items()}
-            is_masked = is_row and self.ragged and (not full or i == full)
-            inside = b.mask(i, self.count, self.lanes) if is_masked else mask
-            narrow = {n: b.shuffle(x, None, range(self.lanes)) for n, x in values.items()}
+            moved = {view: p.moved(i, level.strides[view]) for view, p in at.items()}
+            is_masked = is_row and self.ragged and (not unmasked or i == unmasked)
+            inside = b.mask(self.count - i, self.lanes) if is_masked else mask
+            narrow = {node: x.shuffle(range(self.lanes)) for node, x in values.items()}
             after = self.emit(depth + 1, moved, narrow, inside, dict(zip(totals, carried)))
             return [after[number] for number in totals]
 
-        stop, step = (self.count, self.lanes) if is_row else (level.length, 1)
-        full = self._unmasked_length() if is_row else 0
-        carried = b.loop(0, full or stop, step, body, list(totals.values()))
-        if full:
-            self.lanes = step if totals else 2 ** math.ceil(math.log2(level.length - full))
-            carried, self.lanes = body(full, *carried), step
+        carried = b.loop(0, unmasked or stop, step, body, list(totals.values()))
+        if unmasked:
+            self.lanes = step if totals else 2 ** math.ceil(math.log2(level.length - unmasked))
+            carried, self.lanes = body(unmasked, *carried), step
         totals = dict(zip(totals, carried))
         for i in starting:
             sink, total = loop.sinks[i], totals.pop(i)
             if sink.reduction not in RUNNING:
-                if depth <= self.row_depth:
-                    total = instructions.across_lanes(b, sink.reduction, total)
-                self._store(sink, total, places[sink.view], mask)
+                total = across_lanes(sink.reduction, total) if depth <= self.row_depth else total
+                self._store(sink, total, at[sink.view], mask)
         return totals
 
     def _innermost(
         self,
-        places: dict[View, str],
+        at: Pointers,
         values: dict[Node, Vector],
         mask: Vector | None,
         totals: dict[int, Vector],
     ) -> dict[int, Vector]:
-        b, loop, totals = self.b, self.loop, dict(totals)
-        value = lambda n: values[n] if n in values else splat(n.value, n.dtype, self.lanes)
-        for node in loop.steps:
-            if node in loop.lookups:
-                values[node] = self._gather(loop.lookups[node], places, mask)
+        value = lambda x: values.get(x) or self.b.splat(x.value, x.dtype, self.lanes)
+        for node in self.loop.steps:
+            if lookup := self.loop.lookups.get(node):
+                values[node] = self._gather(lookup, at, mask)
             else:
-                values[node] = instructions.apply(b, node, list(map(value, node.args)))
-        for i, sink in enumerate(loop.sinks):
-            x, place = value(sink.node), places[sink.view]
-            if i in totals:
-                x = instructions.combine(
-                    b, sink.reduction, totals[i], b.convert(x, totals[i].dtype)
-                )
-                is_across = mask and self.total_depths[i] <= self.row_depth
-                totals[i] = b.select(mask, x, totals[i]) if mask and is_across else x
-            if i not in totals or sink.reduction in RUNNING:
-                self._store(
-                    sink, x, self._picked(sink.lookup, places) if sink.lookup else place, mask
-                )
+                values[node] = apply(node, [*map(value, node.args)])
+        for i, sink in enumerate(self.loop.sinks):
+            x = value(sink.node)
+            if total := totals.get(i):
+                x = combine(sink.reduction, total, x.astype(total.dtype))
+                is_across = self.total_depths[i] <= self.row_depth
+                totals[i] = where(mask, x, total) if mask and is_across else x
+            if not total or sink.reduction in RUNNING:
+                place = self._picked(sink.lookup, at) if sink.lookup else at[sink.view]
+                self._store(sink, x, place, mask)
         return totals
 
-    def _load(self, view: View, place: str, mask: Vector | None, lanes: int = 0) -> Vector:
-        stride = self.row.strides[view]
-        return self.b.load(
-            place, view.dtype, lanes or self.lanes, stride, None if view.is_tile else mask
-        )
+    def _load(self, place: Pointer, lanes: int, mask: Vector | None) -> Vector:
+        return place.load(lanes, self.row.strides[place.view], None if place.view.is_tile else mask)
 
-    def _store(self, sink: Sink, x: Vector, place: str, mask: Vector | None) -> None:
-        b, view = self.b, sink.view
-        x = b.convert(x, view.dtype)
+    def _store(self, sink: Sink, x: Vector, place: Pointer, mask: Vector | None) -> None:
+        x = x.astype(sink.view.dtype)
         if sink.reduction and sink.reduction not in RUNNING:
-            x = instructions.combine(b, sink.reduction, self._load(view, place, mask, x.lanes), x)
-        b.store(x, place, self.row.strides[view], None if view.is_tile else mask)
+            x = combine(sink.reduction, self._load(place, x.lanes, mask), x)
+        place.store(x, self.row.strides[sink.view], None if sink.view.is_tile else mask)
 
-    def _offsets(
-        self, lookup: Lookup, places: dict[View, str], mask: Vector | None, lanes: int
-    ) -> Vector:
+    def _offsets(self, lookup: Lookup, at: Pointers, lanes: int, mask: Vector | None) -> Vector:
         """Indices are clamped to stay inside the table. A check reports those out of range."""
-        b, offsets = self.b, splat(0, INT, lanes)
+        offsets = self.b.splat(0, INT, lanes)
         for view, length, stride in zip(lookup.indices, lookup.table.shape, lookup.table.strides):
-            index = b.intrinsic("umin", self._load(view, places[view], mask, lanes), length - 1)
-            offsets = b.binary("add", offsets, b.binary("mul", index, stride))
+            offsets += self._load(at[view], lanes, mask).intrinsic("umin", length - 1) * stride
         return offsets
 
-    def _picked(self, lookup: Lookup, places: dict[View, str]) -> str:
+    def _picked(self, lookup: Lookup, at: Pointers) -> Pointer:
         """The place of one pick that all lanes share."""
-        offset = self.b.let(f"extractelement {self._offsets(lookup, places, None, 1)}, i32 0")
-        return self.b.at(places[lookup.rows], lookup.table.dtype, (offset, 1))
+        return at[lookup.rows].moved(self._offsets(lookup, at, 1, None).first(), 1)
 
-    def _gather(self, lookup: Lookup, places: dict[View, str], mask: Vector | None) -> Vector:
-        rows = lookup.rows
+    def _gather(self, lookup: Lookup, at: Pointers, mask: Vector | None) -> Vector:
         if self.lanes == 1 or not any(self.row.strides[view] for view in lookup.indices):
-            return self._load(rows, self._picked(lookup, places), mask)
-        offsets = self._offsets(lookup, places, mask, self.lanes)
-        offsets = self.b.binary("add", offsets, ramp(self.row.strides[rows], self.lanes))
-        return self.b.gather(places[rows], rows.dtype, offsets, mask)
+            return self._load(self._picked(lookup, at), self.lanes, mask)
+        along_row = self.b.ramp(self.row.strides[lookup.rows], self.lanes)
+        return at[lookup.rows].gather(self._offsets(lookup, at, self.lanes, mask) + along_row, mask)
 
 
 def _is_serial(loop: Loop, row: _Level) -> bool:

@@ -1,47 +1,59 @@
-"""The kernel for matrix products, which keeps a block of the result in registers."""
+"""Kernels on matrices: the product, and the copy that transposes or picks columns."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ..target import Target
-from .builder import Builder, Integer, Vector, splat
+from .builder import Builder, Integer, Pointer, Vector
 from .memory import View
 
 BUSY_SUMS = 8  # so many independent sums keep the processor busy
+CACHE_BYTES = 1_000_000  # of a larger array, the next tile is fetched ahead of its use
+
+
+def for_each_matrix(stacks: list[Pointer], body: Callable[..., None], axis: int = 0) -> None:
+    """`body(*matrices)`, with one matrix from each stack."""
+    b, shape = stacks[0].b, stacks[0].view.shape
+    if axis == len(shape) - 2:
+        return body(*stacks)
+    moved = lambda i: [p.moved(i, p.view.strides[axis]) for p in stacks]
+    b.loop(0, shape[axis], 1, lambda i: for_each_matrix(moved(i), body, axis + 1))
+
+
+def add_products(xs: Iterable[Vector], ys: list[Vector], sums: Sequence[Vector]) -> list[Vector]:
+    """The `sums`, row by row, plus the outer product of xs and ys."""
+    totals = iter(sums)
+    return [x.fma(y, next(totals)) for x in xs for y in ys]
 
 
 def _blocks(b: Builder, length: int, limit: int, body: Callable[[Integer, int], None]) -> None:
     """Cover `length` with `body(start, size)`, in blocks of about one size up to `limit`."""
-    size = math.ceil(length / math.ceil(length / limit))
-    end = length - length % size
-    b.loop(0, end, size, lambda start: body(start, size))
-    if end < length:
-        body(end, length - end)
+    _in_steps(b, length, math.ceil(length / math.ceil(length / limit)), body)
 
 
-def for_each_matrix(
-    b: Builder, stacks: list[View], pointers: list[str], body: Callable[[list[str]], None]
-) -> None:
-    def nest(depth: int, at: list[str]) -> None:
-        if depth == len(stacks[0].shape) - 2:
-            return body(at)
-        moved = lambda i: [b.at(p, v.dtype, (i, v.strides[depth])) for p, v in zip(at, stacks)]
-        b.loop(0, stacks[0].shape[depth], 1, lambda i: nest(depth + 1, moved(i)))
-
-    nest(0, pointers)
+def _in_steps(b: Builder, length: Integer, size: int, body: Callable[[Integer, int], None]) -> None:
+    """The same in blocks of this size, and a shorter last one if the length is known."""
+    rest = length % size if isinstance(length, int) else 0
+    b.loop(0, length - rest, size, lambda start: body(start, size))
+    if rest:
+        body(length - rest, rest)
 
 
-def _lanes(target: Target, view: View, length: Integer) -> int:
-    most = target.vector_bytes // view.dtype.itemsize
-    return most if isinstance(length, str) else min(most, 2 ** math.ceil(math.log2(length)))
+def _lanes(b: Builder, view: View, length: Integer) -> int:
+    most = b.target.vector_bytes // view.dtype.itemsize
+    return min(most, 2 ** math.ceil(math.log2(length))) if isinstance(length, int) else most
 
 
 @dataclass
 class Product:
-    """c = a @ b, on stacks of matrices. The lanes run along `along`: "columns" or "inner"."""
+    """c = a @ b, on stacks of matrices, with a block of c in registers.
+
+    The lanes run along `along`: "columns" or "inner".
+    """
 
     a: View
     b: View
@@ -52,137 +64,93 @@ class Product:
 
     def operands(self) -> list[tuple[View, int | None]]:
         axes = (None, 1, 1) if self.along == "columns" else (1, 0, None)
-        return [
-            (v, axis if self.tiled else None) for v, axis in zip((self.a, self.b, self.c), axes)
-        ]
+        return [*zip((self.a, self.b, self.c), axes if self.tiled else [None] * 3)]
 
-    def emit(
-        self, b: Builder, target: Target, pointers: list[str], count: Integer, whole: int
-    ) -> None:
-        def multiply(at: list[str]) -> None:
-            if self.along == "columns":
-                self._by_columns(b, target, at, count if self.tiled else self.c.shape[-1])
-            elif self.tiled:
-                self._by_inner(b, target, at, count, whole)
-            else:
-                self._by_inner(b, target, at, self.a.shape[-1], self.a.shape[-1])
+    def emit(self, b: Builder, pointers: list[Pointer], count: Integer, multiple: int) -> None:
+        if not self.tiled:
+            count = multiple = (self.c if self.along == "columns" else self.a).shape[-1]
+        if self.along == "columns":
+            for_each_matrix(pointers, lambda A, B, C: self._by_columns(A, B, C, count))
+        else:
+            for_each_matrix(pointers, lambda A, B, C: self._by_inner(A, B, C, count, multiple))
 
-        for_each_matrix(b, [self.a, self.b, self.c], pointers, multiply)
+    def _store(self, total: Vector, place: Pointer, mask: Vector | None = None) -> None:
+        stride = self.c.strides[-1]
+        total = place.load(total.lanes, stride, mask) + total if self.adds else total
+        place.store(total, stride, mask)
 
-    def _address(self, b: Builder, view: View, pointer: str, row: Integer, column: Integer) -> str:
-        return b.at(pointer, view.dtype, (row, view.strides[-2]), (column, view.strides[-1]))
-
-    def _by_columns(
-        self, b: Builder, target: Target, pointers: list[str], columns: Integer
-    ) -> None:
-        """Each entry of a, repeated over the lanes, times a piece of a row of b."""
-        dtype, (rows, inner) = self.c.dtype, self.a.shape[-2:]
-        lanes = _lanes(target, self.c, columns)
-        wide = target.registers // 8
-        if not isinstance(columns, str):
+    def _by_columns(self, A: Pointer, B: Pointer, C: Pointer, columns: Integer) -> None:
+        """Each entry of A, repeated over the lanes, times a piece of a row of B."""
+        b, (rows, inner) = A.b, self.a.shape[-2:]
+        lanes, wide = _lanes(b, self.c, columns), b.target.registers // 8
+        if isinstance(columns, int):
             wide = min(wide, math.ceil(columns / lanes))
+            columns += -columns % (wide * lanes) if self.tiled else 0  # a tile's rows are padded
 
         def block(i: Integer, height: int, j: Integer, width: int) -> None:
-            starts = range(0, width, lanes)
-            masks = [None if self.tiled else b.mask(start, width, lanes) for start in starts]
-            left = self._address(b, self.a, pointers[0], i, 0)
-            right = self._address(b, self.b, pointers[1], 0, j)
+            masks = {c: b.mask(width - c, lanes) for c in range(0, width, lanes)}
+            left, right = A[i, 0], B[0, j]
 
             def add_term(k: Integer, *sums: Vector) -> list[Vector]:
-                x, y = self._address(b, self.a, left, 0, k), self._address(b, self.b, right, k, 0)
-                ys = [
-                    b.load(b.at(y, dtype, (s, 1)), dtype, lanes, 1, m)
-                    for s, m in zip(starts, masks)
-                ]
-                terms, new = iter(sums), []
-                for r in range(height):
-                    factor = b.load(self._address(b, self.a, x, r, 0), dtype, lanes, 0)
-                    new += [b.fma(factor, piece, next(terms)) for piece in ys]
-                return new
+                column, row = left[0, k], right[k, 0]
+                ys = [row.moved(c, 1).load(lanes, 1, mask) for c, mask in masks.items()]
+                return add_products((column[r, 0].load(lanes, 0) for r in range(height)), ys, sums)
 
-            sums = iter(_add_up(b, inner, add_term, splat(0, dtype, lanes), height * len(starts)))
-            corner = self._address(b, self.c, pointers[2], i, j)
-            for r in range(height):
-                for start, mask in zip(starts, masks):
-                    where = self._address(b, self.c, corner, r, start)
-                    total, stride = next(sums), self.c.strides[-1]
-                    if self.adds:
-                        total = b.binary("fadd", b.load(where, dtype, lanes, stride, mask), total)
-                    b.store(total, where, stride, mask)
+            zeros = [b.splat(0, self.c.dtype, lanes)] * (height * len(masks))
+            sums, corner = _add_up(b, inner, add_term, zeros), C[i, j]
+            for (r, c), total in zip(itertools.product(range(height), masks), sums):
+                self._store(total, corner[r, c], masks[c])
 
         def panel(j: Integer, width: int) -> None:
-            tall = 6 if width > 2 * lanes or target.registers == 16 else 8
+            tall = 6 if width > 2 * lanes or b.target.registers == 16 else 8
             _blocks(b, rows, tall, lambda i, height: block(i, height, j, width))
 
-        step = wide * lanes
-        rest = 0 if self.tiled else int(columns) % step  # a tile's rows are padded
-        end = int(columns) - rest if rest else columns
-        b.loop(0, end, step, lambda j: panel(j, step))
-        if rest:
-            panel(end, rest)
+        _in_steps(b, columns, wide * lanes, panel)
 
-    def _by_inner(
-        self, b: Builder, target: Target, pointers: list[str], inner: Integer, whole: int
-    ) -> None:
-        """Rows of a times columns of b, lane by lane; the lanes are added up at the end."""
-        dtype, (rows, columns) = self.c.dtype, self.c.shape[-2:]
-        lanes = _lanes(target, self.c, inner)
-        ragged = whole % lanes != 0
-        full = inner & -lanes if isinstance(inner, int) else b.let(f"and i64 {inner}, {-lanes}")
+    def _by_inner(self, A: Pointer, B: Pointer, C: Pointer, inner: Integer, multiple: int) -> None:
+        """Rows of A times columns of B, lane by lane; the lanes are added up at the end."""
+        b, (rows, columns) = A.b, self.c.shape[-2:]
+        lanes = _lanes(b, self.c, inner)
+        unmasked = inner & -lanes
 
         def block(i: Integer, height: int, j: Integer, width: int) -> None:
-            left = self._address(b, self.a, pointers[0], i, 0)
-            right = self._address(b, self.b, pointers[1], 0, j)
+            left, right = A[i, 0], B[0, j]
 
             def add_terms(k: Integer, *sums: Vector, masked: bool = False) -> list[Vector]:
-                mask = b.mask(k, inner, lanes) if masked else None
-                x, y = b.at(left, dtype, (k, 1)), b.at(right, dtype, (k, 1))
-                load = lambda *place: b.load(self._address(b, *place), dtype, lanes, 1, mask)
-                ys = [load(self.b, y, 0, c) for c in range(width)]
-                terms, new = iter(sums), []
-                for r in range(height):
-                    factor = load(self.a, x, r, 0)
-                    new += [b.fma(factor, piece, next(terms)) for piece in ys]
-                return new
+                mask = b.mask(inner - k, lanes) if masked else None
+                x, y = left.moved(k, 1), right.moved(k, 1)
+                ys = [y[0, c].load(lanes, 1, mask) for c in range(width)]
+                return add_products((x[r, 0].load(lanes, 1, mask) for r in range(height)), ys, sums)
 
-            sums = b.loop(0, full, lanes, add_terms, [splat(0, dtype, lanes)] * (height * width))
-            if ragged:
-                sums = b.loop(full, inner, lanes, lambda *x: add_terms(*x, masked=True), sums)
-            totals = _sum_lanes(b, sums)
-            corner, stride = self._address(b, self.c, pointers[2], i, j), self.c.strides[-1]
-            for r in range(height):
-                for c in range(0, width, piece := width if stride == 1 else 1):
-                    first = r * width + c
-                    at, picks = first // lanes, range(first % lanes, first % lanes + piece)
-                    row = b.shuffle(totals[at], totals[min(at + 1, len(totals) - 1)], picks)
-                    where = self._address(b, self.c, corner, r, c)
-                    b.store(
-                        b.binary("fadd", b.load(where, dtype, piece), row) if self.adds else row,
-                        where,
-                    )
+            zeros = [b.splat(0, self.c.dtype, lanes)] * (height * width)
+            sums = b.loop(0, unmasked, lanes, add_terms, zeros)
+            if multiple % lanes:
+                sums = b.loop(unmasked, inner, lanes, lambda *x: add_terms(*x, masked=True), sums)
+            totals, corner = _sum_lanes(sums), C[i, j]
+            piece = width if self.c.strides[-1] == 1 else 1
+            for r, c in itertools.product(range(height), range(0, width, piece)):
+                n, lane = divmod(r * width + c, lanes)
+                following = totals[min(n + 1, len(totals) - 1)]
+                self._store(totals[n].shuffle(range(lane, lane + piece), following), corner[r, c])
 
-        wide = min(4, lanes, columns)
-        tall = min(8, (target.registers - 2 - wide) // wide, (target.registers * 3 // 4) // wide)
-        _blocks(
-            b, rows, tall, lambda i, h: _blocks(b, columns, wide, lambda j, w: block(i, h, j, w))
-        )
+        wide, registers = min(4, lanes, columns), b.target.registers
+        tall = min(8, (registers - 2 - wide) // wide, (registers * 3 // 4) // wide)
+        across = lambda i, height: _blocks(b, columns, wide, lambda j, w: block(i, height, j, w))
+        _blocks(b, rows, tall, across)
 
 
 def _add_up(
-    b: Builder, terms: int, add_term: Callable[..., list[Vector]], zero: Vector, count: int
+    b: Builder, terms: int, add_term: Callable[..., list[Vector]], zeros: list[Vector]
 ) -> list[Vector]:
-    """`count` sums. Each addition waits for the one before, so a few sums are split into parts."""
+    """Each addition waits for the one before, so if the sums are few they are split into parts."""
+    count = len(zeros)
     parts = max(1, min(BUSY_SUMS // count, terms // 16))
-    part = lambda sums, n: sums[n * count : (n + 1) * count]
 
     def add_terms(k: Integer, *sums: Vector) -> list[Vector]:
-        places = [k, *[b.let(f"add i64 {k}, {n}") for n in range(1, parts)]]
-        return [x for n, place in enumerate(places) for x in add_term(place, *part(sums, n))]
+        return [x for n in range(parts) for x in add_term(k + n, *sums[n * count :][:count])]
 
-    sums = b.loop(0, terms - terms % parts, parts, add_terms, [zero] * (count * parts))
-    totals = part(sums, 0)
-    for n in range(1, parts):
-        totals = [b.binary("fadd", x, y) for x, y in zip(totals, part(sums, n))]
+    sums = b.loop(0, terms - terms % parts, parts, add_terms, zeros * parts)
+    totals = [sum(sums[i + count :: count], sums[i]) for i in range(count)]
     return b.loop(terms - terms % parts, terms, 1, add_term, totals)
 
 
@@ -201,15 +169,75 @@ def cheapest_lanes(a: View, b: View, c: View, target: Target) -> str:
     return min(costs, key=costs.__getitem__)
 
 
-def _sum_lanes(b: Builder, vectors: list[Vector]) -> list[Vector]:
+def _sum_lanes(vectors: list[Vector]) -> list[Vector]:
     """The sum of the lanes of each vector, packed in order. Pairs share each halving."""
     lanes = vectors[0].lanes
     for level in range(lanes.bit_length() - 1):
         run = lanes >> (level + 1)  # each sum takes up two runs of this many lanes
         low = [i for i in range(2 * lanes) if i // run % 2 == 0]
+        high = [i + run for i in low]
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
-        vectors = [
-            b.binary("fadd", b.shuffle(x, y, low), b.shuffle(x, y, [i + run for i in low]))
-            for x, y in pairs
-        ]
+        vectors = [x.shuffle(low, y) + x.shuffle(high, y) for x, y in pairs]
+    return vectors
+
+
+@dataclass
+class Columns:
+    """result = source, or with `picks`, result = source[:, picks], as for a mini-batch."""
+
+    source: View
+    result: View
+    axis: int | None  # the one that is tiled in lanes; if it is 0, the source is a tile
+    picks: View | None = None
+
+    def operands(self) -> list[tuple[View, int | None]]:
+        if self.picks:
+            return [(self.source, None), (self.result, 1), (self.picks, 0)]
+        return [(self.source, self.axis), (self.result, self.axis)]
+
+    def emit(self, b: Builder, pointers: list[Pointer], count: Integer, multiple: int) -> None:
+        source, result, *picks = pointers
+        dtype, rows = self.source.dtype, self.source.shape[0]
+        columns = count if self.axis == 1 else self.result.shape[1]
+        is_turned = self.source.strides[0] == self.result.strides[1] == 1 and dtype.kind == "f"
+        lanes = b.target.vector_bytes // dtype.itemsize if is_turned and rows > 2 else 1
+
+        def column(j: Integer) -> Pointer:
+            """No j, and no pick, leads outside the source."""
+            j = b.clamp(j, columns - 1)
+            if self.picks:
+                pick = picks[0].moved(j, self.picks.strides[0]).load().first()
+                j = b.clamp(pick, self.source.shape[1] - 1)
+            return source[0, j]
+
+        def strip(j: Integer) -> None:
+            mask = None if self.axis == 1 else b.mask(columns - j, lanes)
+            starts = [column(j + c) for c in range(lanes)]
+
+            def block(i: Integer, height: int) -> None:
+                short = b.mask(height, lanes)
+                vectors = _transposed([p[i, 0].load(lanes, 1, short) for p in starts])
+                if self.axis == 1 and not picks and self.source.buffer.nbytes > CACHE_BYTES:
+                    for p in starts:
+                        p[i, count].prefetch()
+                for r in reversed(range(height)):
+                    # Rows past the end of a tile go to the last one, which is then overwritten.
+                    row = b.clamp(i + r, count - 1) if self.axis == 0 else i + r
+                    result[row, j].store(vectors[r], 1, mask)
+
+            if self.axis == 0:
+                b.loop(0, count, lanes, lambda i: block(i, lanes))
+            else:
+                _in_steps(b, rows, lanes, block)
+
+        b.loop(0, columns, lanes, strip)
+
+
+def _transposed(vectors: list[Vector]) -> list[Vector]:
+    """Of a square of n rows. That takes log2(n) perfect shuffles."""
+    lanes = len(vectors)
+    low = [n // 2 + n % 2 * lanes for n in range(lanes)]
+    halves = low, [n + lanes // 2 for n in low]
+    for _ in range(lanes.bit_length() - 1):
+        vectors = [x.shuffle(h, y) for x, y in zip(vectors, vectors[lanes // 2 :]) for h in halves]
     return vectors

@@ -1,4 +1,4 @@
-"""exp, log, tanh, erf and powers as inlined polynomials: within 4 ulp of NumPy."""
+"""exp, log, powers, tanh, erf, sin, cos and arctan as polynomials: within 4 ulp of NumPy."""
 
 from __future__ import annotations
 
@@ -6,20 +6,21 @@ import functools
 import math
 from collections.abc import Sequence
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .builder import Builder, Vector, splat
-
-DOUBLE = np.dtype(float)
+from .builder import DOUBLE, Builder, Vector, where
 
 # ln 2 as a sum. The first part has so few bits that its product with an exponent is exact.
 LN2 = {8: (0.6931471803691238, 1.9082149292705877e-10), 4: (0.693359375, -2.1219444005469057e-4)}
+HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
+LARGEST_ANGLE = 2.0**20  # beyond it, the C library takes the whole turns off
 
 
 @functools.cache
-def economized(taylor: tuple[float, ...], low: float, high: float, degree: int) -> list[float]:
+def _economized(taylor: tuple[float, ...], low: float, high: float, degree: int) -> list[float]:
     """The coefficients of a shorter polynomial for this interval, lowest power first.
 
     Cutting a Chebyshev series short, and not Taylor's, spreads the error evenly over the interval.
@@ -28,86 +29,90 @@ def economized(taylor: tuple[float, ...], low: float, high: float, degree: int) 
     return short.convert(kind=Polynomial).coef.real.tolist()
 
 
-def polynomial(b: Builder, x: Vector, coefficients: Sequence[float]) -> Vector:
-    total = b.fma(x, coefficients[-1], coefficients[-2])
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    total = x.fma(coefficients[-1], coefficients[-2])
     for c in reversed(coefficients[:-2]):
-        total = b.fma(total, x, c)
+        total = total.fma(x, c)
     return total
 
 
-def bits_of(b: Builder, x: Vector) -> Vector:
-    return b.cast("bitcast", x, f"i{x.dtype.itemsize}")
+def _bits(x: Vector) -> Vector:
+    return x.cast("bitcast", f"i{x.dtype.itemsize}")
 
 
-def with_library(b: Builder, name: str, xs: list[Vector], hard: Vector, result: Vector) -> Vector:
+def _from_bits(bits: Vector) -> Vector:
+    return bits.cast("bitcast", f"f{bits.dtype.itemsize}")
+
+
+def _at_most(x: Vector, limit: float) -> Vector:
+    return where(x > limit, limit, x)  # NaN stays NaN
+
+
+def _rounded(x: Vector, factor: float) -> tuple[Vector, Vector]:
+    """x * factor as a whole number k, and as integers whose low bits hold k."""
+    magic = 1.5 * 2 ** np.finfo(x.dtype).nmant  # beside it, no bits are left for a fraction
+    shifted = x.fma(factor, magic)
+    return shifted - magic, _bits(shifted)
+
+
+def _with_library(name: str, xs: list[Vector], hard: Vector, result: Vector) -> Vector:
     """`result`, but in the `hard` lanes what the C library gives, one call for each entry."""
-    parameters = [x._replace(name=f"%x{i}") for i, x in enumerate(xs)]
-    body = Builder(b.module)  # a function of its own, so that the long code is there only once
-    body.do(f"ret {body.intrinsic(name, *parameters)}")
-    function = b.module.define(", ".join(map(str, parameters)), body, returns=result.type)
+    body = Builder(result.b.module)  # a function of its own, so that the long code is there once
+    parameters = [Vector(body, f"%x{i}", x.dtype, x.lanes) for i, x in enumerate(xs)]
+    function = body.define(parameters, str(parameters[0].intrinsic(name, *parameters[1:])))
     call = f"call {result.type} {function}({', '.join(map(str, xs))})"
-    return b.rarely(hard, result, lambda: result._replace(name=b.let(call)))
+    return result.b.rarely(hard, result, lambda: result.let(call))
 
 
-def _reduce(
-    b: Builder, x: Vector, scale: int = 1, rest: Vector | None = None
-) -> tuple[Vector, Vector]:
+# Exponentials
+
+
+def _reduce(x: Vector, scale: int = 1, rest: Vector | None = None) -> tuple[Vector, Vector]:
     """Write scale * x + rest = k * ln 2 + r. Gives e^r - 1, and integers whose low bits hold k."""
     high, low = LN2[x.dtype.itemsize]
-    magic = 1.5 * 2 ** np.finfo(x.dtype).nmant  # adding it rounds to a whole number
-    shifted = b.fma(x, scale / math.log(2), magic)
-    k = b.binary("fsub", shifted, magic)
-    r = b.fma(k, -low, b.fma(k, -high, x if scale == 1 else b.binary("fmul", x, scale)))
-    r = b.binary("fadd", r, rest) if rest else r
+    k, bits = _rounded(x, scale / math.log(2))
+    r = k.fma(-low, k.fma(-high, x if scale == 1 else x * scale))
+    r = r + rest if rest else r
     degree, radius = 9 if x.dtype == DOUBLE else 4, math.log(2) / 2
     taylor = tuple(1 / math.factorial(n + 2) for n in range(degree + 5))  # of (e^r - 1 - r) / r²
-    tail = polynomial(b, r, economized(taylor, -radius, radius, degree))
-    return b.fma(b.binary("fmul", r, r), tail, r), bits_of(b, shifted)
+    tail = _polynomial(r, _economized(taylor, -radius, radius, degree))
+    return (r * r).fma(tail, r), bits
 
 
-def _power_of_two(b: Builder, k: Vector, dtype: np.dtype) -> Vector:
+def _power_of_two(k: Vector) -> Vector:
     """2^k from the low bits of k."""
-    info = np.finfo(dtype)
-    return b.cast(
-        "bitcast", b.binary("shl", b.binary("add", k, info.maxexp - 1), info.nmant), dtype
-    )
+    info = np.finfo(f"f{k.dtype.itemsize}")
+    return _from_bits((k + (info.maxexp - 1)) << info.nmant)
 
 
-def _at_most(b: Builder, x: Vector, limit: float) -> Vector:
-    return b.select(b.compare("fcmp ogt", x, limit), limit, x)  # NaN stays NaN
-
-
-def _exponential(
-    b: Builder, x: Vector, lowest: float, rest: Vector | None = None
-) -> tuple[Vector, Vector, Vector]:
+def _exponential(x: Vector, lowest: float, rest: Vector | None) -> tuple[Vector, Vector, Vector]:
     """(g, i, j) with e^x = (1 + g) * 2^i * 2^j. A single power of two could overflow too soon."""
-    x = b.select(b.compare("fcmp olt", x, lowest), lowest, x)
-    growth, k = _reduce(b, _at_most(b, x, 750 if x.dtype.itemsize == 8 else 105), rest=rest)
-    half = b.binary("lshr", k, 1)
-    return growth, half, b.binary("sub", k, half)
+    x = _at_most(where(x < lowest, lowest, x), 750 if x.dtype == DOUBLE else 105)
+    growth, k = _reduce(x, rest=rest)
+    half = k.binary("lshr", 1)
+    return growth, half, k - half
 
 
-def exp(b: Builder, x: Vector, rest: Vector | None = None) -> Vector:
+def exp(x: Vector, rest: Vector | None = None) -> Vector:
     """e^(x + rest), for a small `rest`."""
-    growth, i, j = _exponential(b, x, -750 if x.dtype.itemsize == 8 else -105, rest)
-    first = _power_of_two(b, i, x.dtype)
-    return b.binary("fmul", b.fma(growth, first, first), _power_of_two(b, j, x.dtype))
+    growth, i, j = _exponential(x, -750 if x.dtype == DOUBLE else -105, rest)
+    first = _power_of_two(i)
+    return growth.fma(first, first) * _power_of_two(j)
 
 
-def expm1(b: Builder, x: Vector) -> Vector:
+def expm1(x: Vector) -> Vector:
     """(g * 2^i + (2^i - 2^-j)) * 2^j, in which nothing cancels near 0."""
-    growth, i, j = _exponential(b, x, lowest=-40)
-    first, second, inverse = (_power_of_two(b, n, x.dtype) for n in (i, j, b.binary("sub", 0, j)))
-    scaled = b.fma(growth, first, b.binary("fsub", first, inverse))
-    return b.intrinsic("copysign", b.binary("fmul", scaled, second), x)
+    growth, i, j = _exponential(x, -40, None)
+    first, second, inverse = map(_power_of_two, (i, j, -j))
+    return (growth.fma(first, first - inverse) * second).copysign(x)
 
 
-def tanh(b: Builder, x: Vector) -> Vector:
+def tanh(x: Vector) -> Vector:
     """t / (t + 2) for t = e^(2|x|) - 1, which loses nothing near 0."""
-    growth, k = _reduce(b, _at_most(b, b.intrinsic("fabs", x), 20), scale=2)
-    power = _power_of_two(b, k, x.dtype)
-    t = b.fma(growth, power, b.binary("fsub", power, 1))
-    return b.intrinsic("copysign", b.binary("fdiv", t, b.binary("fadd", t, 2)), x)
+    growth, k = _reduce(_at_most(abs(x), 20), scale=2)
+    power = _power_of_two(k)
+    t = growth.fma(power, power - 1)
+    return (t / (t + 2)).copysign(x)
 
 
 @functools.cache
@@ -121,111 +126,151 @@ def _erf_tail() -> list[float]:
     return fit.convert(kind=Polynomial).coef.real.tolist()
 
 
-def erf(b: Builder, x: Vector) -> Vector:
+def erf(x: Vector) -> Vector:
     """Its series below 1, and 1 - erfc above. From 6 on, that is 1."""
-    a = _at_most(b, b.intrinsic("fabs", x), 6)
-    square = b.binary("fmul", a, a)
-    taylor = [
-        (-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(20)
-    ]
-    near = b.binary("fmul", a, polynomial(b, square, economized(tuple(taylor), 0, 1, 12)))
-    t = b.binary("fdiv", b.binary("fsub", a, 2.5), b.binary("fadd", a, 2.5))
-    far = b.fma(b.negative(exp(b, b.negative(square))), polynomial(b, t, _erf_tail()), 1)
-    return b.intrinsic("copysign", b.select(b.compare("fcmp olt", a, 1), near, far), x)
+    a = _at_most(abs(x), 6)
+    square = a * a
+    term = lambda n: (-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1)
+    near = a * _polynomial(square, _economized(tuple(map(term, range(20))), 0, 1, 12))
+    far = (-exp(-square)).fma(_polynomial((a - 2.5) / (a + 2.5), _erf_tail()), 1)
+    return where(a < 1, near, far).copysign(x)
 
 
-def _log_terms(b: Builder, x: Vector, may_be_subnormal: bool) -> tuple[Vector, Vector, Vector]:
+# Logarithms and powers
+
+
+def _log_terms(x: Vector, may_be_subnormal: bool = True) -> tuple[Vector, Vector, Vector]:
     """(k, f, rest) with x = 2^k * (1 + f), and log(x) = k * LN2[0] + f + rest.
 
     With s = f / (2 + f), log(1 + f) = 2s + 2s³/3 + 2s⁵/5 + ...
     """
     info, size = np.finfo(x.dtype), x.dtype.itemsize
     lowest = int(np.array(math.sqrt(0.5), x.dtype).view(f"i{size}"))
-    if may_be_subnormal:
-        subnormal = b.compare("fcmp olt", x, info.tiny)
-        x = b.select(subnormal, b.binary("fmul", x, 2.0**60), x)
-    bits = bits_of(b, x)
-    exponent = b.binary("ashr", b.binary("sub", bits, lowest), info.nmant)
-    mantissa = b.cast(
-        "bitcast", b.binary("sub", bits, b.binary("shl", exponent, info.nmant)), x.dtype
-    )
-    k = b.convert(b.convert(exponent, np.dtype(np.int32)), x.dtype)
-    k = b.select(subnormal, b.binary("fsub", k, 60), k) if may_be_subnormal else k
-    f = b.binary("fsub", mantissa, 1)
-    s = b.binary("fdiv", f, b.binary("fadd", f, 2))
-    s2 = b.binary("fmul", s, s)
-    series = polynomial(b, s2, [2 / (2 * n + 3) for n in range(9 if size == 8 else 4)])
-    rest = b.binary("fsub", b.binary("fmul", s2, series), f)  # as 2s = f - s * f
-    return k, f, b.fma(s, rest, b.binary("fmul", k, LN2[size][1]))
+    subnormal = x < info.tiny if may_be_subnormal else None
+    bits = _bits(where(subnormal, x * 2.0**60, x) if subnormal else x)
+    exponent = (bits - lowest).binary("ashr", info.nmant)
+    mantissa = _from_bits(bits - (exponent << info.nmant))
+    k = exponent.astype(np.int32).astype(x.dtype)
+    k = where(subnormal, k - 60, k) if subnormal else k
+    f = mantissa - 1
+    s = f / (f + 2)
+    square = s * s
+    series = _polynomial(square, [2 / (2 * n + 3) for n in range(9 if size == 8 else 4)])
+    return k, f, s.fma(square * series - f, k * LN2[size][1])  # as 2s = f - s * f
 
 
-def _log_of_positive(b: Builder, x: Vector, may_be_subnormal: bool) -> Vector:
-    k, f, rest = _log_terms(b, x, may_be_subnormal)
-    return b.fma(k, LN2[x.dtype.itemsize][0], b.binary("fadd", f, rest))
+def _log_of_positive(x: Vector, may_be_subnormal: bool = True) -> Vector:
+    k, f, rest = _log_terms(x, may_be_subnormal)
+    return k.fma(LN2[x.dtype.itemsize][0], f + rest)
 
 
-def _log_or_special(b: Builder, x: Vector, result: Vector) -> Vector:
-    result = b.select(b.compare("fcmp olt", x, math.inf), result, x)
-    result = b.select(b.compare("fcmp oeq", x, 0), -math.inf, result)
-    return b.select(b.compare("fcmp olt", x, 0), math.nan, result)
+def _log_or_special(x: Vector, result: Vector) -> Vector:
+    result = where(x < math.inf, result, x)
+    result = where(x == 0, -math.inf, result)
+    return where(x < 0, math.nan, result)
 
 
-def log(b: Builder, x: Vector) -> Vector:
-    return _log_or_special(b, x, _log_of_positive(b, x, may_be_subnormal=True))
+def log(x: Vector) -> Vector:
+    return _log_or_special(x, _log_of_positive(x))
 
 
-def log1p(b: Builder, x: Vector) -> Vector:
+def log1p(x: Vector) -> Vector:
     """log(u) for u = 1 + x, plus the first-order effect of what that sum rounded away."""
-    u = b.binary("fadd", x, 1)
-    lost = b.binary("fdiv", b.binary("fsub", x, b.binary("fsub", u, 1)), u)
-    result = b.binary("fadd", _log_of_positive(b, u, may_be_subnormal=False), lost)
-    return _log_or_special(b, u, b.intrinsic("copysign", result, x))
+    u = x + 1
+    lost = (x - (u - 1)) / u
+    return _log_or_special(u, (_log_of_positive(u, may_be_subnormal=False) + lost).copysign(x))
 
 
-def _first_half(b: Builder, x: Vector) -> Vector:
+def _first_half(x: Vector) -> Vector:
     """The first 26 bits of a float64. The product of two such numbers is exact."""
-    return b.cast("bitcast", b.binary("and", bits_of(b, x), -(2**27)), DOUBLE)
+    return _from_bits(_bits(x) & -(2**27))
 
 
-def _times_log(b: Builder, y: Vector, x: Vector) -> tuple[Vector, Vector, Vector]:
+def _times_log(y: Vector, x: Vector) -> tuple[Vector, Vector, Vector]:
     """y * log(x) as the sum of two float64, which holds more digits than one. Last comes f."""
-    k, f, rest = _log_terms(b, x, may_be_subnormal=True)
-    whole = b.binary("fmul", k, LN2[8][0])
-    log_high = _first_half(b, b.binary("fadd", whole, b.binary("fadd", f, rest)))
-    log_low = b.binary("fadd", b.binary("fadd", b.binary("fsub", whole, log_high), f), rest)
-    y_high = _first_half(b, y)
-    low = b.fma(b.binary("fsub", y, y_high), log_high, b.binary("fmul", y, log_low))
-    return b.binary("fmul", y_high, log_high), low, f
+    k, f, rest = _log_terms(x)
+    whole = k * LN2[8][0]
+    log_high = _first_half(whole + (f + rest))
+    log_low = whole - log_high + f + rest
+    y_high = _first_half(y)
+    return y_high * log_high, (y - y_high).fma(log_high, y * log_low), f
 
 
-def log_to_base(b: Builder, x: Vector, base: int) -> Vector:
+def log_to_base(x: Vector, base: int) -> Vector:
     """Rounded so late that a power of the base gives a whole number."""
-    inverse = 1 / Decimal(base).ln()
-    wide = b.convert(x, DOUBLE)
-    high, low, _ = _times_log(b, splat(float(inverse), DOUBLE, x.lanes), wide)
+    inverse, wide = 1 / Decimal(base).ln(), x.astype(DOUBLE)
+    high, low, _ = _times_log(wide.like(float(inverse)), wide)
     lost = float(inverse / Decimal(float(inverse)) - 1)  # by rounding the inverse
-    total = b.binary("fadd", high, b.fma(high, lost, low))
-    return _log_or_special(b, x, b.convert(total, x.dtype))
+    return _log_or_special(x, (high + high.fma(lost, low)).astype(x.dtype))
 
 
-def power(b: Builder, x: Vector, y: Vector) -> Vector:
+def power(x: Vector, y: Vector) -> Vector:
     """e^(y * log|x|), with C's rules for zeros, infinities and negative x."""
     if x.lanes == 1:
-        return b.intrinsic("pow", x, y)
+        return x.intrinsic("pow", y)
     if x.dtype != DOUBLE:
-        return b.convert(power(b, b.convert(x, DOUBLE), b.convert(y, DOUBLE)), x.dtype)
-    a = b.intrinsic("fabs", x)
-    high, low, f = _times_log(b, y, a)
-    is_ordinary = b.binary("and", b.compare("fcmp ogt", a, 0), b.compare("fcmp olt", a, math.inf))
-    high = b.select(is_ordinary, high, b.binary("fmul", y, _log_or_special(b, a, a)))
-    result = exp(b, high, b.select(b.compare("fcmp olt", b.intrinsic("fabs", high), 800), low, 0))
+        return power(x.astype(DOUBLE), y.astype(DOUBLE)).astype(x.dtype)
+    a = abs(x)
+    high, low, f = _times_log(y, a)
+    is_ordinary = (a > 0) & (a < math.inf)
+    high = where(is_ordinary, high, y * _log_or_special(a, a))
+    result = exp(high, where(abs(high) < 800, low, 0))
 
-    is_whole = lambda z: b.compare("fcmp oeq", b.intrinsic("rint", z), z)
-    whole, even = is_whole(y), is_whole(b.binary("fmul", y, 0.5))
-    result = b.select(b.binary("xor", whole, even), b.intrinsic("copysign", result, x), result)
-    is_negative = b.binary("and", is_ordinary, b.compare("fcmp olt", x, 0))
-    result = b.select(is_negative, b.select(whole, result, math.nan), result)
-    result = b.select(b.compare("fcmp oeq", y, 0), 1, result)
-    # The logarithm's error grows with f², and y multiplies it. An infinite y is hard too.
-    error = b.binary("fmul", b.intrinsic("fabs", y), b.binary("fmul", f, f))
-    return with_library(b, "pow", [x, y], b.compare("fcmp ugt", error, 2), result)
+    whole, even = (z.intrinsic("rint") == z for z in (y, y * 0.5))
+    result = where(whole ^ even, result.copysign(x), result)
+    result = where(is_ordinary & (x < 0), where(whole, result, math.nan), result)
+    result = where(y == 0, 1, result)
+    # The logarithm's error grows with f², and y multiplies it. Where that gives NaN it is hard too.
+    is_hard = (abs(y) * (f * f)).binary("fcmp ugt", 2, whole.dtype)
+    return _with_library("pow", [x, y], is_hard, result)
+
+
+# Angles
+
+
+def _in_parts(number: Fraction, count: int) -> list[float]:
+    """A sum of floats. All but the last have 32 bits, so their products with a count are exact."""
+    if count == 1:
+        return [float(number)]
+    unit = 2.0 ** (math.frexp(number)[1] - 32)
+    first = round(number / Fraction(unit)) * unit
+    return [first, *_in_parts(number - Fraction(first), count - 1)]
+
+
+def _sine(x: Vector, quarter_turns: int) -> Vector:
+    """With the angle as k * pi / 2 + r, its sine is sin(r), cos(r), -sin(r), -cos(r) in turn."""
+    size, r = x.dtype.itemsize, x.astype(DOUBLE)
+    turns, bits = _rounded(r, 2 / math.pi)
+    for part in _in_parts(HALF_PI, size // 2):
+        r = turns.fma(-part, r)
+    r = r.astype(x.dtype)
+    square = r * r
+    series = lambda first: [(-1) ** (n + 1) / math.factorial(2 * n + first) for n in range(size)]
+    sine = (r * square).fma(_polynomial(square, series(3)), r)
+    cosine = square.fma(_polynomial(square, series(2)), 1)
+    k = bits.astype(f"i{size}")
+    k = k + quarter_turns if quarter_turns else k
+    value, sign = where((k & 1) != 0, cosine, sine), (k & 2) << (8 * size - 2)
+    return _from_bits(_bits(value) ^ sign)
+
+
+def sin(x: Vector) -> Vector:
+    result = where(x == 0, x, _sine(x, 0))  # -0.0 keeps its sign
+    return _with_library("sin", [x], abs(x) > LARGEST_ANGLE, result)
+
+
+def cos(x: Vector) -> Vector:
+    result = _sine(x, 1)
+    return _with_library("cos", [x], abs(x) > LARGEST_ANGLE, result)
+
+
+def arctan(x: Vector) -> Vector:
+    """For a = |x|, it is pi/4 + arctan((a - 1) / (a + 1)), and also pi/2 + arctan(-1 / a)."""
+    a, radius = abs(x), math.tan(math.pi / 8)
+    one, large = (a > radius).astype(x.dtype), a > 1 / radius
+    t = where(large, one.like(0) - one, a - one) / where(large, a, a.fma(one, 1))
+    square = t * t
+    taylor = tuple((-1) ** (n + 1) / (2 * n + 3) for n in range(22))
+    series = _economized(taylor, 0, radius**2, 10 if x.dtype == DOUBLE else 4)
+    angle = (t * square).fma(_polynomial(square, series), t)
+    return where(large, 2, one).fma(math.pi / 4, angle).copysign(x)

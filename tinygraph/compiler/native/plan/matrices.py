@@ -9,7 +9,7 @@ from ....engine.node import Node
 from ....engine.op import Array
 from ....graph.build import call, constant, is_constant
 from ....graph.primitive import OPS, Primitive, op_name
-from ..kernels.transcendental import DOUBLE
+from ..kernels.builder import DOUBLE
 from .formulas import as_dtype, reshape
 from .indexing import join
 

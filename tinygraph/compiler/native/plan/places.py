@@ -11,11 +11,11 @@ from ....engine.node import Node, Shape
 from ....graph.build import constant, is_constant, variable
 from ....graph.primitive import op_name
 from ....program.ir import Program
-from ..kernels import Kernel
-from ..kernels.columns import Columns
+from ..kernels.builder import Kernel
 from ..kernels.instructions import neutral_number
 from ..kernels.loops import Loop, Sink
 from ..kernels.memory import Buffer, View, aligned, new_view
+from ..kernels.products import Columns
 from ..target import Target
 from .axes import RESULT, is_view, root_of
 from .sweeps import Sweep

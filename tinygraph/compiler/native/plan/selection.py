@@ -9,13 +9,12 @@ from ....engine.node import Node
 from ....graph.build import call, constant, is_constant, variable
 from ....graph.primitive import op_name
 from ....ops.basic.indexing import ARRAY
-from ..kernels.columns import Columns
+from ..kernels import linalg
+from ..kernels.builder import DOUBLE
 from ..kernels.instructions import REDUCTIONS, RUNNING
-from ..kernels.linalg import Cholesky, Elimination, Substitution, padded_width
 from ..kernels.loops import Lookup, Loop, Sink
 from ..kernels.memory import View, row_major
-from ..kernels.products import Product, cheapest_lanes
-from ..kernels.transcendental import DOUBLE
+from ..kernels.products import Columns, Product, cheapest_lanes
 from .axes import RESULT, loop_shape
 from .picks import Picks
 from .places import Places
@@ -150,7 +149,7 @@ def _matmul(places: Places, node: Node) -> None:
 def _side_by_side(places: Places, stack: tuple[int, ...], *parts: View) -> View:
     """A padded copy of the matrices, for a kernel to work on."""
     rows, columns = parts[0].shape[-2], sum(part.shape[-1] for part in parts)
-    work = places.scratch((*stack, rows, padded_width(columns, places.target)), DOUBLE)
+    work = places.scratch((*stack, rows, linalg.padded_width(columns, places.target)), DOUBLE)
     places.add(Loop(work.shape, None, {}, [Sink(constant(0.0), work)]))
     start = 0
     for part in parts:
@@ -163,7 +162,8 @@ def _substituted(places: Places, T: View, B: View, X: View, lower: bool) -> None
     """X = inv(T) @ B. An upper triangle is a lower one with its rows and columns reversed."""
     work, back = _side_by_side(places, X.shape[:-2], B), slice(None, None, 1 if lower else -1)
     T = T.stretch((*X.shape[:-2], *T.shape[-2:]))
-    places.add(Substitution([T.index((..., back, back)), work.index((..., back, slice(None)))]))
+    stacks = [T.index((..., back, back)), work.index((..., back, slice(None)))]
+    places.add(linalg.InPlace(linalg.substitution, stacks))
     places.copy(work, X)
 
 
@@ -173,7 +173,7 @@ def _eliminated(places: Places, stack: tuple[int, ...], A: View, *beside: View) 
     places.add(Loop(scales.shape, None, {}, [Sink(constant(0.0), scales)]))
     places.add(Loop(A.shape, None, {x: A}, [Sink(size, scales.stretch(A.shape), "max")], [size]))
     work = _side_by_side(places, stack, A, *beside)
-    places.add(Elimination([work, scales]))
+    places.add(linalg.InPlace(linalg.elimination, [work, scales]))
     return work
 
 
@@ -189,7 +189,7 @@ def _cholesky(places: Places, node: Node) -> None:
     """Lowering clears the other triangle."""
     A = places.operand(node, 0)
     work = _side_by_side(places, A.shape[:-2], A.T)
-    places.add(Cholesky([work, A]))
+    places.add(linalg.InPlace(linalg.cholesky, [work, A]))
     places.copy(work.T, places.result(node))
 
 

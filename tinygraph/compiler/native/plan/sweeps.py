@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ....engine.node import Node
 from ....graph.primitive import op_name
-from ..kernels import Kernel
+from ..kernels.builder import Kernel
 from . import costs
 from .axes import RESULT, Dimension, axis_behind, work
 from .fusion import is_pointwise

@@ -15,7 +15,7 @@ from ....graph.build import call, constant, variable
 from ....graph.primitive import op_name
 from ....ops.basic.indexing import ARRAY, Index
 from ....program.ir import Program
-from ..kernels.builder import INT, Builder, Integer
+from ..kernels.builder import INT, Builder, Integer, Pointer, where
 from ..kernels.loops import Loop, Sink
 from ..kernels.memory import View, new_view, spelled_out
 from ..plan.lowering import fits_in_vectors
@@ -144,13 +144,10 @@ class _Shifted(Loop):
     def operands(self) -> list[tuple[View, int | None]]:
         return [*super().operands(), *[(view, None) for view, _, _ in self.picks]]
 
-    def emit(
-        self, b: Builder, target: Target, pointers: list[str], count: Integer, whole: int
-    ) -> None:
-        ends, dtype = pointers[:2], self.operands()[self.side][0].dtype
-        for (view, length, stride), pointer in zip(self.picks, pointers[2:]):
-            i = b.convert(b.load(pointer, view.dtype, 1), INT)
-            i = b.select(b.compare("icmp slt", i, 0), b.binary("add", i, length), i)
-            clamped = b.let(f"extractelement {b.intrinsic('umin', i, length - 1)}, i32 0")
-            ends[self.side] = b.at(ends[self.side], dtype, (clamped, stride))
-        Loop(self.shape, None, self.loads, self.sinks).emit(b, target, ends, count, whole)
+    def emit(self, b: Builder, pointers: list[Pointer], count: Integer, multiple: int) -> None:
+        ends = pointers[:2]
+        for (_, length, stride), pointer in zip(self.picks, pointers[2:]):
+            i = pointer.load().astype(INT)
+            clamped = b.clamp(where(i < 0, i + length, i).first(), length - 1)
+            ends[self.side] = ends[self.side].moved(clamped, stride)
+        Loop(self.shape, None, self.loads, self.sinks).emit(b, ends, count, multiple)

@@ -12,12 +12,11 @@ from ....graph.build import call, is_constant
 from ....graph.primitive import op_name
 from ....ops.basic.shapes import astype
 from ....program.ir import Program
+from ..kernels.instructions import COMPARISONS
 from ..plan import lowering
 
 # No integer that enters machine code is this large, so adding small ones cannot wrap it around.
 LARGEST, SMALL = 2**62, 2**31
-
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 
 def without_items(program: Program) -> Program:
@@ -43,7 +42,7 @@ def has_kernel(node: Node) -> bool:
     integers = [abs(x.value) for x in node.args if type(x.value) is int]
     if max(integers, default=0) >= LARGEST:
         return False
-    if name in _COMPARISONS:  # Python compares an integer with a float without rounding it
+    if name in COMPARISONS:  # Python compares an integer with a float without rounding it
         return len(kinds) == 1 or bool(integers and integers[0] < SMALL)
     if "f" in kinds and name != "astype":
         divides = name == "divide" and is_constant(node.args[1]) and node.args[1].value != 0

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from ..kernels import Kernel
-from ..kernels.builder import Builder, Integer, Module
+from .. import target
+from ..kernels.builder import Builder, Index, Integer, Kernel, Module, Pointer
 from ..kernels.memory import View, aligned
 from ..plan.stages import Plan
 from ..plan.sweeps import Sweep
@@ -22,7 +22,7 @@ class Driver:
     def __init__(
         self, plans: list[Plan], bound: int, layout_words: int, value_bytes: int | None = None
     ) -> None:
-        self.module = Module()
+        self.module = Module(target.host())
         most = lambda sizes: max(sizes, default=0)
         arrays = most(len(plan.arrays) for plan in plans)
         self._table, self.layouts = TABLE, TABLE + 8 * arrays
@@ -34,100 +34,76 @@ class Driver:
         self.partials = self.arena + most(plan.arena_bytes for plan in plans)
         self.tiles = self.partials + most(plan.partial_bytes for plan in plans)
         self.tile_bytes = most(plan.tile_bytes for plan in plans)  # for each thread
-        stages = [stage for plan in plans for stage in plan.stages]
-        self.shared = [s for s in stages if isinstance(s, Sweep) and s.chunks > 1]
+        self.shared: list[Sweep] = []  # those that threads share
 
         self.text = entry_points(bound, self.layouts)
         if value_bytes is None:
             self._define_body(plans[0], "body")
         else:
             self.text += calling([*map(self._define_body, plans)], bound + 2, self._table)
-        self.text += self.module.text() + "\n"
+        self.text += self.module.text()
         if self.shared:
             self.text += sharing(len(self.shared))
 
     def _define_body(self, plan: Plan, name: str = "") -> str:
-        self.plan = plan
         b = Builder(self.module)
         b.do(f"%tiles = getelementptr i8, ptr %workspace, i64 {self.tiles}")
         b.do(f"%partials = getelementptr i8, ptr %workspace, i64 {self.partials}")
-        for stage in self.plan.stages:
+        for stage in plan.stages:
             if not isinstance(stage, Sweep):
-                for kernel in stage:
-                    self._call(b, kernel)
+                self._call(b, stage)
             elif stage.chunks == 1:
                 b.do(f"call void {self._define_chunk(stage)}(ptr %workspace, ptr %tiles, i64 0)")
             else:
-                number = next(i for i, sweep in enumerate(self.shared) if sweep is stage)
-                self._define_chunk(stage, f"sweep{number}")
-                which = f"i64 {number}, i64 {stage.chunks}"
+                which = f"i64 {len(self.shared)}, i64 {stage.chunks}"
+                self._define_chunk(stage, f"sweep{len(self.shared)}")
+                self.shared.append(stage)
                 b.do(f"call void @share(ptr %workspace, ptr %tiles, {which})")
         good = "true"
-        for view in self.plan.checks:
-            passed = b.let(f"icmp ne i8 {b.let(f'load i8, ptr {self._pointer(b, view)}')}, 0")
-            good = b.let(f"and i1 {good}, {passed}")
-        b.do(f"ret i1 {good}")
-        return self.module.define("ptr %workspace", b, name, "i1")
+        for view in plan.checks:
+            passed = b.let(f"load i8, {self._pointer(b, view)}")
+            good = b.let(f"and i1 {good}, {b.let(f'icmp ne i8 {passed}, 0')}")
+        return b.define(["ptr %workspace"], f"i1 {good}", name)
 
     def _define_chunk(self, sweep: Sweep, name: str = "") -> str:
-        b, length = Builder(self.module), sweep.length
-        tiles = math.ceil(length / sweep.tile)
-        offset = b.let(
-            f"add i64 {b.let(f'mul i64 %chunk, {sweep.partial_bytes}')}, {self.partials}"
-        )
+        b, length, size = Builder(self.module), sweep.length, sweep.tile
+        chunk, tiles = Index(b, "%chunk") if sweep.chunks > 1 else 0, math.ceil(length / size)
+        offset = chunk * sweep.partial_bytes + self.partials
         b.do(f"%partials = getelementptr i8, ptr %workspace, i64 {offset}")
-        for kernel in sweep.start:
-            self._call(b, kernel)
+        self._call(b, sweep.start)
 
-        def one_tile(index: Integer) -> None:
-            start: Integer = 0
-            count: Integer = length
-            if tiles > 1:
-                start = b.let(f"mul i64 {index}, {sweep.tile}")
-                left = b.let(f"sub i64 {length}, {start}")
-                short = b.let(f"icmp slt i64 {left}, {sweep.tile}")
-                count = b.let(f"select i1 {short}, i64 {left}, i64 {sweep.tile}")
-            for kernel in sweep.kernels:
-                self._call(b, kernel, start, count, math.gcd(length, sweep.tile))
+        def run(kernels: list[Kernel], tile: Integer) -> None:
+            start = tile * size
+            self._call(b, kernels, start, b.clamp(length - start, size), math.gcd(length, size))
 
-        def last_tile(index: Integer) -> None:
-            for kernel in sweep.last:
-                self._call(b, kernel, (tiles - 1) * sweep.tile)
-
-        first: Integer = 0
-        stop: Integer = tiles
-        if sweep.chunks > 1:
-            first, stop = (
-                b.let(f"udiv i64 {b.let(f'mul i64 {chunk}, {tiles}')}, {sweep.chunks}")
-                for chunk in ("%chunk", b.let("add i64 %chunk, 1"))
-            )
+        first, stop = chunk * tiles // sweep.chunks, (chunk + 1) * tiles // sweep.chunks
+        usual = b.clamp(stop, tiles - 1) if sweep.last else stop
+        b.loop(first, usual, 1, lambda tile: run(sweep.kernels, tile))
         if sweep.last:
-            is_last = b.let(f"zext i1 {b.let(f'icmp eq i64 {stop}, {tiles}')} to i64")
-            b.loop(first, b.let(f"sub i64 {stop}, {is_last}"), 1, one_tile)
-            b.loop(0, is_last, 1, last_tile)
-        else:
-            b.loop(first, stop, 1, one_tile)
-        b.do("ret void")
-        return self.module.define("ptr %workspace, ptr %tiles, i64 %chunk", b, name)
+            b.loop(tiles - 1, stop, 1, lambda _: run(sweep.last, tiles - 1))
+        return b.define(["ptr %workspace", "ptr %tiles", "i64 %chunk"], name=name)
 
     def _call(
-        self, b: Builder, kernel: Kernel, start: Integer = 0, count: Integer = 0, whole: int = 1
+        self,
+        b: Builder,
+        kernels: list[Kernel],
+        start: Integer = 0,
+        count: Integer = 0,
+        multiple: int = 1,
     ) -> None:
-        operands = kernel.operands()
-        names = [f"%p{i}" for i in range(len(operands))]
-        body = Builder(self.module)
-        kernel.emit(
-            body, self.plan.target, names, count if isinstance(count, int) else "%count", whole
-        )
-        body.do("ret void")
-        function = self.module.define(", ".join(["i64 %count", *[f"ptr {n}" for n in names]]), body)
-        arguments = [f"i64 {count}"]
-        for view, axis in operands:
-            drift = view.drift if axis is None or view.is_tile else view.strides[axis]
-            arguments.append(f"ptr {b.at(self._pointer(b, view), view.dtype, (start, drift))}")
-        b.do(f"call void {function}({', '.join(arguments)})")
+        """Defines each kernel as a function, and calls it on `count` entries from `start` on."""
+        for kernel in kernels:
+            body, operands = Builder(self.module), kernel.operands()
+            pointers = [Pointer(body, f"%p{i}", view) for i, (view, _) in enumerate(operands)]
+            length = count if isinstance(count, int) else Index(body, "%count")
+            kernel.emit(body, pointers, length, multiple)
+            arguments = [f"i64 {count}"]
+            for view, axis in operands:
+                drift = view.drift if axis is None or view.is_tile else view.strides[axis]
+                arguments.append(str(self._pointer(b, view).moved(start, drift)))
+            b.do(f"call void {body.define(['i64 %count', *pointers])}({', '.join(arguments)})")
 
-    def _pointer(self, b: Builder, view: View) -> str:
+    def _pointer(self, b: Builder, view: View) -> Pointer:
         space, place = view.buffer.space, view.buffer.place
         if space == "array":
             entry = b.let(f"getelementptr i8, ptr %workspace, i64 {self._table + 8 * place}")
@@ -136,6 +112,5 @@ class Driver:
             base, place = "%workspace", self.arena + place
         else:
             base = f"%{space}s"
-        return b.let(
-            f"getelementptr i8, ptr {base}, i64 {place + view.offset * view.dtype.itemsize}"
-        )
+        place += view.offset * view.dtype.itemsize
+        return Pointer(b, b.let(f"getelementptr i8, ptr {base}, i64 {place}"), view)
