@@ -31,7 +31,7 @@ _LAZY = {
     "datasets": "datasets",
     "draw": "pictures.drawing",
     "explain": "formulas.derivation",
-    "gradcheck": "checking.gradcheck.gradcheck",
+    "gradcheck": "checking.gradcheck",
     "jit": "compiler.jit",
     "numpy": "numpy",
     "optim": "optim",
@@ -42,7 +42,7 @@ if _TYPE_CHECKING:
     from . import datasets, optim
     from .checking.check.check import check
     from .checking.compare.compare import compare
-    from .checking.gradcheck.gradcheck import gradcheck
+    from .checking.gradcheck import gradcheck
     from .compiler.errors import JitError
     from .compiler.jit import jit
     from .formulas.derivation import explain

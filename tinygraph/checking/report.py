@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..common.names import printable
-from ..engine.node import Node
+from ..engine.node import Node, Shape
 from ..frontend.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -254,30 +254,19 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
-@np.errstate(all="ignore")
-def difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Zero between equal infinities; NaN, which fails every test, wherever either is NaN."""
-    return np.where(a == b, 0, np.abs(a - b))
-
-
-@np.errstate(all="ignore")
-def relative_error(got: np.ndarray, right: np.ndarray) -> float:
-    """The largest difference, over the largest entry of `right` (or of `got`, if that is 0)."""
-    if got.shape != right.shape:
-        return np.inf
-    gap = difference(got, right).max(initial=0)
-    return float(gap and gap / (largest(right) or largest(got)))
-
-
-@np.errstate(all="ignore")
-def ratio_of(got: np.ndarray, right: np.ndarray) -> float | None:
-    """The factor between the two, if it is the same for every entry."""
-    if got.shape != right.shape or not got.size:
-        return None
-    top = np.argmax(np.abs(right))
-    ratio = float(got.flat[top] / right.flat[top])
-    is_same = np.abs(got - ratio * right).max() <= 1e-5 * np.abs(got).max()
-    return ratio if is_same and ratio and np.isfinite(ratio) else None
+def symptom(
+    given: np.ndarray, shape: Shape, cause: str, ratio: float | None = None, digits: int = 6
+) -> str:
+    """What is wrong with a gradient, to follow its key. It is `ratio` times the right one."""
+    if given.shape != shape:
+        return f"has shape {given.shape}, but must have {shape}"
+    if not np.isfinite(given).all():
+        return "holds NaN" if np.isnan(given).any() else "holds infinity"
+    if not given.any():
+        return "is all zeros"
+    if ratio and cause in ("scale", "sign") and abs(ratio - 1) > 1e-3:
+        return "has the wrong sign" if abs(ratio + 1) < 1e-3 else off_by(ratio, digits)
+    return f"is wrong: {CAUSES[cause]}"
 
 
 def off_by(factor: float, digits: int = 6) -> str:
@@ -288,12 +277,7 @@ def off_by(factor: float, digits: int = 6) -> str:
     return f"is {max(factor, 1 / factor):.{digits}g} times too {'large' if factor > 1 else 'small'}"
 
 
-def largest(x: np.ndarray) -> float:
-    """The size of the largest finite entry."""
-    return float(np.max(np.abs(x), initial=0, where=np.isfinite(x)))
-
-
-def entry(key: str, flat_index: int | np.integer, shape: tuple[int, ...]) -> str:
+def entry(key: str, flat_index: int | np.integer, shape: Shape) -> str:
     """`dW1[2, 0]`."""
     index = ", ".join(map(str, np.unravel_index(flat_index, shape)))
     return f"{key}[{index}]" if shape else key

@@ -1,4 +1,4 @@
-"""How far rounding alone can move a result.
+"""How far apart two results are, and how far rounding alone can move one.
 
 A gradient is often a small difference of large terms: `1 - A**2` at a saturated unit, or `db` on
 balanced classes. Its error is then set by the terms, so no fixed tolerance fits. Instead the graph
@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..engine.node import Node, topological_order
 from ..graph.primitive import facts, op_name
@@ -21,6 +22,37 @@ Error = np.ndarray | None  # of each entry of a node; None if the node is exact
 
 RUNS = 6
 UNDERFLOW = 1e-30  # an error below this comes of an op that saturates, in float32 too
+
+
+def largest(x: ArrayLike) -> float:
+    """The size of the largest finite entry."""
+    return float(np.max(np.abs(x), initial=0, where=np.isfinite(x)))
+
+
+@np.errstate(all="ignore")
+def difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Zero between equal infinities; NaN, which fails every test, wherever either is NaN."""
+    return np.where(a == b, 0, np.abs(a - b))
+
+
+@np.errstate(all="ignore")
+def relative_error(got: np.ndarray, right: np.ndarray) -> float:
+    """The largest difference, over the largest entry of `right` (or of `got`, if that is 0)."""
+    if got.shape != right.shape:
+        return np.inf
+    gap = difference(got, right).max(initial=0)
+    return float(gap and gap / (largest(right) or largest(got)))
+
+
+@np.errstate(all="ignore")
+def ratio_of(got: ArrayLike, right: ArrayLike, tolerance: ArrayLike | None = None) -> float | None:
+    """The one factor that turns `right` into `got`, if `right` may be off by `tolerance`."""
+    got, right, size = np.asarray(got, float), np.asarray(right, float), largest(right)
+    if got.shape != right.shape or not size:
+        return None
+    ratio = float(np.vdot(got, right / size) / np.vdot(right, right / size))  # by least squares
+    fits = np.abs(got / ratio - right) <= (1e-5 * size if tolerance is None else tolerance)
+    return ratio if fits.all() and math.isfinite(ratio) else None
 
 
 def precision(dtype: np.dtype) -> np.finfo:

@@ -15,7 +15,7 @@ from ..code.watching import FAILURES, Watch
 from ..compare.compare import compare_within
 from ..locate.locating import Locator, Outcome
 from ..locate.marking import mark_lines
-from ..report import CAUSES, Row, off_by
+from ..report import Row, symptom
 from .examples import EXAMPLES
 from .failures import Checked, failed, mended
 from .judging import Verdict
@@ -61,15 +61,12 @@ def _row(verdict: Verdict, path: Path) -> Row:
     row = Row(claim.key, "ok", manual, None, slopes.error, note="from the update" * claim.is_step)
     if path not in verdict.wrong:
         return row
-    row.status, row.cause, row.note = "wrong", "unknown", f"is wrong: {CAUSES['unknown']}"
-    if not slopes.claimed:
-        row.cause = "shape"
-        row.note = f"has shape {manual.shape}, but must have {verdict.judge.inputs[path].shape}"
-    elif not np.isfinite(manual).all():
-        row.note = "holds NaN or infinity"
-    elif (ratio := slopes.ratio) and (manual.size > 1 or verdict.common_ratio or _is_whole(ratio)):
-        row.cause = "scale" if ratio > 0 else "sign"
-        row.note = "has the wrong sign" if abs(ratio + 1) < 1e-3 else off_by(ratio, digits=4)
+    ratio, cause = slopes.ratio, "unknown" if slopes.claimed else "shape"
+    # One number is always some multiple of another.
+    if ratio and (manual.size > 1 or verdict.common_ratio or _is_whole(ratio)):
+        cause = "scale" if ratio > 0 else "sign"
+    shape = manual.shape if slopes.claimed else verdict.judge.inputs[path].shape
+    row.status, row.cause, row.note = "wrong", cause, symptom(manual, shape, cause, ratio, digits=4)
     return row
 
 

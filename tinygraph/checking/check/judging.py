@@ -18,7 +18,8 @@ import numpy as np
 from ..code.roles import called, role_of
 from ..code.state import Path, get, is_learned, numbers, role_at, same
 from ..code.watching import FAILURES, Line, Watch
-from ..gradcheck.differences import estimate
+from ..differences import Secant, central, estimate
+from ..rounding import ratio_of
 from . import objectives
 from .examples import HARD, PENALTY, RATE, NoCall
 from .objectives import Objective, Seen
@@ -57,10 +58,7 @@ class Slopes:
     @functools.cached_property
     def ratio(self) -> float | None:
         """The factor between the two, if it is the same along every direction."""
-        if not (self.claimed and any(self.measured) and np.isfinite(self.gap)):
-            return None
-        ratio = float(np.dot(self.claimed, self.measured) / np.dot(self.measured, self.measured))
-        return ratio if ratio and self.over(ratio).agree else None
+        return ratio_of(self.claimed, self.measured, self.allowance)
 
     def over(self, factor: float) -> Slopes:
         return Slopes(self.key, [x / factor for x in self.claimed], self.measured, self.allowance)
@@ -125,7 +123,7 @@ class Judge:
         self._pause: Line | None = None
         self._passes: dict[tuple[Path, int, float], Seen] = {}
         self._directions: dict[tuple[Path, int], np.ndarray] = {}
-        self._wanted: set[Path] | None = None
+        self._wanted: set[Path] = set()  # what is kept of each of those passes
 
     def verdict(self) -> Verdict:
         found = self._settle()
@@ -261,16 +259,18 @@ class Judge:
             self._directions[path, number] = size * _random(path, number, x.shape)
         return self._directions[path, number]
 
-    def _value(self, objective: Objective, path: Path, number: int, step: float) -> float:
-        if (key := (path, number, step)) not in self._passes:
-            moved = np.asarray(self.inputs[path] + step * self._direction(path, number))
-            seen = self.forward({path: moved})
-            self._passes[key] = {p: seen[p] for p in self._wanted or () if p in seen}
-        return float(objective(self._passes[key]))
+    def _secants(self, objective: Objective, path: Path) -> list[Secant]:
+        """Along each of this input's two directions. All objectives share the forward passes."""
+        here = float(objective(self.seen))
 
-    def _slope(self, objective: Objective, path: Path, number: int, step: float = STEP) -> float:
-        right, left = (self._value(objective, path, number, h) for h in (step, -step))
-        return (right - left) / (2 * step)
+        def secant(number: int, h: float) -> float:
+            if (key := (path, number, h)) not in self._passes:
+                moved = np.asarray(self.inputs[path] + h * self._direction(path, number))
+                seen = self.forward({path: moved})
+                self._passes[key] = {p: seen[p] for p in self._wanted if p in seen}
+            return (float(objective(self._passes[key])) - here) / h
+
+        return [functools.partial(secant, number) for number in (0, 1)]
 
     # Comparing
 
@@ -293,7 +293,7 @@ class Judge:
             if known and path in known.slopes:
                 slopes[path] = replace(known.slopes[path], claimed=claimed)
                 continue
-            measured = [self._slope(objective, path, number) for number in (0, 1)]
+            measured = [central(secant, STEP) for secant in self._secants(objective, path)]
             allowance = self.tolerance * max(map(abs, measured)) + noise
             if path[0] in ("self", "globals") and not any(measured) and not is_learned(path):
                 continue  # an attribute that the forward pass overwrites
@@ -339,49 +339,30 @@ class Judge:
     def _confirmed(self, verdict: Verdict) -> Verdict:
         """Measure again where a gradient fails, in case a kink or float32 has spoiled the slope."""
         objective, slopes = verdict.objective, dict(verdict.slopes)
+        noise = 1e-15 * abs(float(objective(self.seen)))
         for path in verdict.wrong:
-            first = slopes[path].measured
-            if not slopes[path].claimed or self._is_smooth(objective, path, slopes[path]):
+            first, secants = slopes[path], self._secants(objective, path)
+            if not first.claimed or _is_smooth(secants, first):
                 continue
-            here = float(objective(self.seen))
-            ladders = [
-                estimate(
-                    functools.partial(self._sides, objective, path, number, here),
-                    0.1,
-                    1e-15 * abs(here),
-                )
-                for number in (0, 1)
-            ]
-            size = max(abs(x.slope) for x in ladders) or max(map(abs, first))
-            doubt = max(4 * x.bound + x.bend for x in ladders)
+            found = [estimate(secant, 0.1, noise) for secant in secants]
+            measured, doubt = [x.slope for x in found], max(4 * x.bound + x.bend for x in found)
+            size = max(map(abs, measured)) or max(map(abs, first.measured))
             if not doubt <= 0.02 * size:
                 raise AtKink("the forward pass is not smooth enough for finite differences")
-            allowance = doubt + self.tolerance * size
-            slopes[path] = replace(
-                slopes[path], measured=[x.slope for x in ladders], allowance=allowance
-            )
+            slopes[path] = Slopes(first.key, first.claimed, measured, doubt + self.tolerance * size)
         return self.weigh(objective, verdict.claims, replace(verdict, slopes=slopes))
-
-    def _is_smooth(self, objective: Objective, path: Path, slopes: Slopes) -> bool:
-        """Whether one-sided slopes and a wider step agree well enough with what was measured."""
-        here, (first, second) = float(objective(self.seen)), slopes.measured
-        gaps = [
-            self._sides(objective, path, 0, here, STEP)[0] - first,
-            self._sides(objective, path, 1, here, STEP)[1] - second,
-            self._slope(objective, path, 0, 13 * STEP) - first,
-        ]
-        harmless = max(slopes.allowance, 0.01 * min(slopes.gap, max(abs(first), abs(second))))
-        return bool(np.abs(gaps).max() <= harmless)
-
-    def _sides(
-        self, objective: Objective, path: Path, number: int, here: float, step: float
-    ) -> tuple[float, float]:
-        left, right = (self._value(objective, path, number, h) for h in (-step, step))
-        return (here - left) / step, (right - here) / step
 
 
 class AtKink(NoCall):
     """No verdict can be had at this point, but perhaps at another."""
+
+
+def _is_smooth(secants: Sequence[Secant], slopes: Slopes) -> bool:
+    """Whether one-sided slopes and a wider step agree well enough with what was measured."""
+    (a, b), (first, second) = secants, slopes.measured
+    gaps = [a(-STEP) - first, b(STEP) - second, central(a, 13 * STEP) - first]
+    harmless = max(slopes.allowance, 0.01 * min(slopes.gap, max(abs(first), abs(second))))
+    return bool(np.abs(gaps).max() <= harmless)
 
 
 def _support(group: Sequence[Slopes]) -> tuple[float, float]:

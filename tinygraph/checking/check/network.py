@@ -28,7 +28,8 @@ from ..compare.answers import as_numbers
 from ..compare.compare import compare
 from ..locate.locating import Locator, Outcome
 from ..locate.marking import mark_lines
-from ..report import Report, Row, ratio_of
+from ..report import Report, Row
+from ..rounding import ratio_of
 from .failures import Checked, crashed, mend_crash, not_computed
 
 Backward = Callable[..., Any]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ...engine.node import Node
@@ -9,7 +11,8 @@ from ...formulas.expressions import Symbol
 from ...formulas.steps import Step
 from ...graph.primitive import op_name
 from ...graph.rewrite import rewrite
-from ..report import CAUSES, Origin, Row, difference, entry, off_by, ratio_of, relative_error
+from ..report import Origin, Row, entry, off_by, symptom
+from ..rounding import difference, ratio_of, relative_error
 from .answers import Answer
 from .candidates import Candidate
 from .diagnosis import Diagnosis
@@ -101,23 +104,14 @@ def _earlier_unknown(answer: Answer, diagnosis: Diagnosis) -> Answer | None:
 
 
 def _symptom(row: Row, answer: Answer, found: Candidate | None, m: int | None) -> str:
-    """What is wrong with the numbers; it follows the row's key in a sentence."""
-    if answer.value.shape != answer.true.shape:
-        return f"has shape {answer.value.shape}, but must have {answer.true.shape}"
-    if np.isnan(answer.value).any():
-        return "holds NaN"
-    if not answer.size:
-        return "is all zeros"
     ratio = ratio_of(answer.value, row.automatic)
-    ratio = ratio if ratio and abs(ratio - 1) > 1e-3 else None
     if answer.value.size == 1 and found and found.edit.old is not found.right:
         ratio = None  # one number is always some multiple of another
-    if row.cause == "sign" and ratio and np.isclose(ratio, -1):
-        return "has the wrong sign"
-    if row.cause != "scale" or not ratio:
-        return f"is wrong: {CAUSES[row.cause or 'unknown']}"
-    remedy = ": divide by m" if m and np.isclose(ratio, m) else ""
-    return off_by(ratio) + (": 1/m is applied twice" if m and np.isclose(ratio, 1 / m) else remedy)
+    words = symptom(answer.value, answer.true.shape, row.cause or "unknown", ratio)
+    if m and ratio and row.cause == "scale":
+        words += ": divide by m" * math.isclose(ratio, m, rel_tol=1e-5)
+        words += ": 1/m is applied twice" * math.isclose(ratio, 1 / m, rel_tol=1e-5)
+    return words
 
 
 def _evidence(found: Candidate, answer: Answer, lines: Lines) -> list[str]:

@@ -20,8 +20,7 @@ from ...graph.routed import Routed, history
 from ...ops.operands import as_tensor
 from ...safeguards.gradients import Sum, add_bypassed, checked_walk
 from ...safeguards.patterns import tensor
-from ..report import difference, largest
-from ..rounding import coarsest, precision, rounding_noise
+from ..rounding import coarsest, difference, largest, precision, rounding_noise
 from .lines import Lines
 
 UNEXPLAINED = 1e-6  # the share of an error that its cause need not account for

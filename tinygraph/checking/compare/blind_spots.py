@@ -12,7 +12,7 @@ from ...engine.op import Array
 from ...formulas.steps import Step
 from ...graph.build import constant
 from ...graph.rewrite import substitute
-from ..report import largest
+from ..rounding import largest
 from .activations import Activation, find_activations
 from .answers import Answer
 from .edits import spread, terms

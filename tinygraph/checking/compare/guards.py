@@ -15,7 +15,7 @@ from ...graph.rewrite import fold
 from ...graph.routed import as_written, history, written_args
 from ...ops.basic.shapes import stop_gradient
 from ...safeguards.patterns import tensor
-from ..report import largest, relative_error
+from ..rounding import largest, relative_error
 from .answers import Judgement
 from .diagnosis import LARGEST_GUARD
 

@@ -20,7 +20,7 @@ from ...graph.build import call, constant, is_constant, with_args
 from ...graph.primitive import OPS, facts, op_name
 from ...graph.rewrite import fold
 from ...ops.basic.indexing import ARRAY
-from ..report import largest
+from ..rounding import largest
 from .edits import (
     HARMLESS,
     MISFIT,

@@ -16,8 +16,8 @@ import numpy as np
 RATIO = 4  # between two steps of the ladder
 MOST_STEPS = 40
 
-# For a step h: the slopes to the left and to the right. NaN where the function is undefined.
-Slopes = Callable[[float], tuple[float, float]]
+# For a step h to either side, (f(x + h * direction) - f(x)) / h. NaN where f is undefined.
+Secant = Callable[[float], float]
 
 
 class Estimate(NamedTuple):
@@ -27,14 +27,18 @@ class Estimate(NamedTuple):
     step: float = 0.0  # the smallest that bears the estimate out
 
 
+def central(secant: Secant, h: float) -> float:
+    return (secant(h) + secant(-h)) / 2
+
+
 @np.errstate(all="ignore")
-def estimate(slopes: Slopes, size: float, noise: float) -> Estimate:
+def estimate(secant: Secant, size: float, noise: float) -> Estimate:
     """The slope at a point of about this `size`, where the function's values carry `noise`."""
     top, bottom = 0.2 * max(size, 1), 1e-11 * min(size, 1)
     count = math.ceil((math.log(top) - math.log(max(bottom, 1e-300))) / math.log(RATIO))
     ratio = RATIO ** max(1, count / MOST_STEPS)
     steps = top / ratio ** np.arange(min(count, MOST_STEPS))
-    left, right = np.array([slopes(h) for h in steps]).T
+    left, right = np.array([(secant(-h), secant(h)) for h in steps]).T
     moved = (left != 0) | (right != 0)
 
     # Richardson: the error of a central slope goes with h^2 and that of a one-sided slope with h,

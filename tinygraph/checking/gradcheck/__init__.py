@@ -1,1 +1,0 @@
-"""`gradcheck`: automatic gradients against finite differences."""
