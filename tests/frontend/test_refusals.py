@@ -1,5 +1,6 @@
 """A refusal names the one remedy that fits the user's line, in the last line of the traceback."""
 
+import io
 import math
 import statistics
 import sys
@@ -17,18 +18,21 @@ import tinygraph as tg
 import tinygraph.numpy as tnp
 
 REMEDIES = {
-    ".value": ["np.asarray(t)", "np.random.choice(2, p=t)", "np.unique(t.detach())"],
+    ".value": [
+        "np.asarray(t)", "np.random.choice(2, p=t)", "np.unique(t.detach())",
+        "np.save(io.BytesIO(), t)",
+    ],
     ".item()": ["float(t[0])"],
     "tg.array": [
         "np.array([t, t])", "np.array([t[0], t[1]])", "np.mean([t[0], t[1]])", "np.exp([t[0]])",
         "array[0] = t[0]", "array[:] = t", "array[0] += t[0]", "array.fill(t[0])",
-        "np.exp(t, out=array)", "np.add.at(array, [0, 0], t)",
+        "np.exp(t, out=array)", "tg.Tensor([t[0], t[1]])", "np.add.at(array, [0, 0], t)",
     ],
     "array = array + t": ["array += t"],
     "X @ W": ["array.dot(t)", "(2 * array).T.dot(t)", "(array\n  .dot(t))"],
     "np.exp(": ["math.exp(t[0])", "exp(t[0])"],
     "np.mean(": ["statistics.fmean(t)"],
-    "tg.record": ["math.lgamma(t[0])"],
+    "tg.record": ["math.lgamma(t[0])", "tg.grad(math.sin)(1.0)"],
     "tinygraph.numpy": [
         "np.float64(t[0])", "np.r_[1, t]", "np.full(2, t[0])", "np.vectorize(abs)(t)",
     ],
@@ -51,7 +55,7 @@ def scope():
     frame, t = pd.DataFrame({"a": [1.0, 2], "b": [0.5, 1]}), tg.parameter([0.25, 0.75])
     names = {"array": np.ones(2), "exp": math.exp, "lse": scipy.special.logsumexp}
     libraries = {"np": np, "tnp": tnp, "tg": tg, "math": math, "statistics": statistics}
-    return {**names, **libraries, "scipy": scipy, "frame": frame, "t": t}
+    return {**names, **libraries, "io": io, "scipy": scipy, "frame": frame, "t": t}
 
 
 @pytest.mark.filterwarnings("ignore:you are shuffling")
@@ -70,6 +74,24 @@ def test_one_remedy_in_the_last_line(line, remedy):
 def test_under_grad_the_remedy_keeps_the_gradient():
     with pytest.raises(TypeError, match=r"leave float\(\) out$"):
         tg.grad(lambda x: float(x))(1.0)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("tg.Tensor([1, 2]).requires_grad = True", "holds int64, which cannot hold a gradient"),
+        ("t + None", "objects of type NoneType"),
+        ("t * array.astype(object)", "of type float: convert it with .astype(float)"),
+        ("tg.grad(np.sum)(sys)", "objects of type module"),
+        ("tg.grad(np.sum, array)", "as in tg.grad(f)(x)"),
+        ("tg.hessian(np.sum, 'x')", "the position of an argument"),
+        ("tg.vmap(lambda x: x[0] if x[0] else x)(np.eye(2)[::-1])", "the shapes (2,) and ()"),
+    ],
+)
+def test_an_error_names_its_cause(line, words):
+    with pytest.raises((TypeError, ValueError)) as caught:
+        exec(line, {**scope(), "sys": sys})
+    assert words in str(caught.value)
 
 
 def test_a_debugger_goes_on_after_a_refusal():

@@ -284,6 +284,7 @@ def test_compiled_code_writes_to_outside_tensors_and_reads_their_views(jit):
         "np.linalg.matrix_power(a, 1)[0] = 0",
         "a.conj()[0] = a.real[1] * np.shares_memory(a, a[0]) + np.may_share_memory(a, a.copy())",
         "z = np.zeros(2); b = z * a; np.maximum.at(z, [0, 0], [1, 2]); a += b + z * a",
+        "i = np.array([1, 6]); j = i[1:]; j >>= 1; a[0] *= (1 << i) + (i << 2)",
         "np.random.seed(3); np.random.shuffle(a)",
         "for (i, j), x in np.ndenumerate(a): a[j, i] += x * x",
     ],

@@ -307,6 +307,17 @@ def test_dicts_of_every_kind_are_copied():
     assert own == {"scale": 1} and fitted.x.tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("kind", [collections.UserDict, collections.ChainMap])
+def test_the_standard_librarys_mappings_are_copied(kind):
+    def f(v, table):
+        table["v"] = v
+        return table["X"].dot(v).sum()
+
+    table = kind({"X": X})
+    assert_close(tg.grad(tg.record(f))(V, table), X.sum(0), 1e-15)
+    assert list(table) == ["X"]
+
+
 def test_arguments_are_private_and_writable():
     def f(w, x, cache):
         w[0] = 0

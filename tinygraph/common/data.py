@@ -55,10 +55,18 @@ def as_array(data: Any) -> np.ndarray:
                 raise
             raise ValueError("the data is ragged: its rows differ in length") from error
     if data.dtype.kind not in "biuf":
-        kind = {"c": "complex numbers", "O": "Python objects", "U": "strings", "S": "strings"}
-        found = kind.get(data.dtype.kind, data.dtype)
-        raise TypeError(f"tinygraph works on real numbers, but the data holds {found}")
+        raise TypeError(f"tinygraph works on real numbers, but the data holds {_contents(data)}")
     return data if data.dtype.isnative else data.astype(data.dtype.newbyteorder())
+
+
+def _contents(array: np.ndarray) -> object:
+    if array.dtype == object:
+        odd = next((x for x in array.flat if not isinstance(x, int | float)), 0.0)
+        hint = ": convert it with .astype(float)" if isinstance(odd, float) else ""
+        return f"Python objects of type {type(odd).__name__}{hint}"
+    return {"c": "complex numbers", "U": "strings", "S": "strings"}.get(
+        array.dtype.kind, array.dtype
+    )
 
 
 def snapshot(data: Any) -> Any:

@@ -69,14 +69,3 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame is not target and frame.f_back:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
-
-
-def html_table(cells: dict[str, str]) -> str:
-    """One row of preformatted text under one row of headings."""
-    from html import escape
-
-    head = "".join(f"<th style='text-align:left'>{escape(key)}</th>" for key in cells)
-    row = "".join(
-        f"<td style='text-align:left'><pre>{escape(x)}</pre></td>" for x in cells.values()
-    )
-    return f"<table><tr>{head}</tr><tr>{row}</tr></table>"

@@ -44,9 +44,9 @@ def _children_like(tree: Sized, other: Any) -> Iterable[object]:
 
 
 def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    tree_map(found.append, tree)
-    return found
+    if not isinstance(tree, _CONTAINERS):
+        return [] if tree is None else [tree]
+    return [x for item in (tree.values() if isinstance(tree, dict) else tree) for x in leaves(item)]
 
 
 def subtrees(tree: object, is_leaf: IsLeaf = None) -> Iterator[tuple[Any, int | None]]:

@@ -1,18 +1,19 @@
-"""NumPy's protocols: a call such as `np.sum(t)` is looked up in the table of functions."""
+"""From what the user writes to an op: Python's operators, an array's methods, NumPy's functions."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..common.messages import user_frame
 from ..common.trees import tree_map
-from ..engine.node import next_serial
+from ..engine.node import NO_SETTINGS, next_serial
 from ..engine.op import Array
 from ..engine.tensor import Tensor
-from ..graph.primitive import Primitive
+from ..graph.primitive import OPS, Primitive
 from ..ops.arrays.assigning import writable
 from ..ops.declare import FUNCTIONS, NO_VALUE, SHARING, VIEWS, by_keyword
 from ..ops.operands import as_tensor
@@ -20,7 +21,49 @@ from .interpreter import mode
 from .plain import Function, Keywords, are_arrays_to_the_user, on_arrays, without_derivative
 from .refusals import instruction_in
 from .views import positions_of, unshared, view_of
-from .writes import assign, check_fit
+from .writes import assign, check_fit, update
+
+Method = Callable[..., Array]
+
+# The operators and methods of `tg.Tensor` are made by these.
+
+
+def unary(function: np.ufunc) -> Method:
+    op = OPS[function.__name__]
+    return lambda self: mode.interpreter.apply(op, (self,), NO_SETTINGS)
+
+
+def binary(function: np.ufunc) -> Method:
+    op = OPS[function.__name__]
+    return lambda self, other: mode.interpreter.apply(op, (self, other), NO_SETTINGS)
+
+
+def arithmetic(function: np.ufunc) -> tuple[Method, Method, Method]:
+    """`t + x`, `x + t` and `t += x`."""
+    op = OPS[function.__name__]
+    reflected = lambda self, other: mode.interpreter.apply(op, (other, self), NO_SETTINGS)
+    return binary(function), reflected, lambda self, other: update(self, op, other)
+
+
+def shift(function: np.ufunc) -> tuple[Method, Method, Method]:
+    """The same for `<<` and `>>`. They take only integers, and so need no op."""
+    return (
+        lambda t, x: function(t, x),
+        lambda t, x: function(x, t),
+        lambda t, x: update(t, function, x),
+    )
+
+
+def equality(function: np.ufunc, otherwise: bool) -> Callable[..., Array | bool]:
+    compare = binary(function)
+    return lambda self, x: otherwise if x is None or isinstance(x, str) else compare(self, x)
+
+
+def method(function: Function) -> Method:
+    return lambda self, *args, **kwargs: array_function(self, function, (), (self, *args), kwargs)
+
+
+# NumPy's protocols. A call such as `np.sum(t)` is looked up in the table of functions.
 
 
 def _from_scipy(ufunc: np.ufunc) -> Function | None:

@@ -15,7 +15,8 @@ from weakref import ref
 import numpy as np
 
 from ..common.data import FLOAT, NUMBERS, SHARE_FROM_BYTES, Data, snapshot
-from ..common.messages import IN_LIBRARY, describe
+from ..common.libraries import IN_LIBRARY
+from ..common.messages import describe
 from ..common.nesting import nesting, within_record
 from ..engine import tensor as engine
 from ..engine.node import NO_SETTINGS, Node, Number, next_serial
@@ -82,12 +83,13 @@ class Eager(Interpreter):
     def leaf(self, x: Array, shared: bool = True) -> Node:
         """A new leaf with the numbers of an array or a tensor, and no history.
 
-        If `shared`, it stands for the array `x`, which may enter the graph many times.
+        If `shared`, it is a copy of the array `x`, which may enter the graph many times. Otherwise
+        it takes `x` over.
         """
         if isinstance(x, Tensor):
             return constant(self.node_of(x).value)
         if not shared:
-            return constant(x.copy("K") if x.ndim else x.copy())
+            return constant(x)
         value = snapshot(x)
         node = Data(None, (), value.shape, value.dtype, NO_SETTINGS, value)
         node.source = ref(x) if type(x).__weakrefoffset__ else None

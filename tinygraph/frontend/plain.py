@@ -16,16 +16,15 @@ Function = Callable[..., Any]
 Keywords = Mapping[str, object]
 
 
-def has_gradient(*operands: object) -> bool:
-    return mode.grad and any(
-        isinstance(x, Tensor) and x.node.requires_grad for x in leaves(operands)
-    )
+def has_gradient(x: object) -> bool:
+    """Whether `x` has to stay a tensor, because it may yet be differentiated."""
+    return isinstance(x, Tensor) and mode.grad and x.requires_grad  # type: ignore[attr-defined]
 
 
 def are_arrays_to_the_user(*operands: object) -> bool:
     """Whether these are data, which `record` or `tinygraph.numpy` may have made into tensors."""
     in_a_transform = nesting.transforms and not nesting.tracing
-    return not has_gradient(*operands) and (bool(in_a_transform) or within_record())
+    return bool(in_a_transform or within_record()) and not any(map(has_gradient, leaves(operands)))
 
 
 def on_arrays(function: Function, args: Sequence[object], kwargs: Keywords, name: str) -> Any:
@@ -46,7 +45,7 @@ def without_derivative(
         on_arrays(function, (array := np.array(target), *args[1:]), kwargs, name)
         target[...] = array
         return None
-    kinds = set()
+    kinds, needs_an_op = set(), any(map(has_gradient, leaves((args, kwargs))))
     if not (nesting.tracing or is_at or "out" in kwargs):
         copy = lambda x: x.copy() if isinstance(x, np.ndarray) else x  # in case it writes to them
         on_copies = lambda *args, **kwargs: function(*tree_map(copy, args), **kwargs)
@@ -54,6 +53,7 @@ def without_derivative(
         kinds = {np.asarray(x).dtype.kind for x in leaves(result)}
         if kinds and kinds <= set("biuU"):
             return result
-    remedy = DEFINE_AN_OP if has_gradient(args, kwargs) else "pass it t.value for each tensor t"
+        needs_an_op &= bool(kinds)  # not for one that gives nothing, such as `np.save`
+    remedy = DEFINE_AN_OP if needs_an_op else "pass it t.value for each tensor t"
     reason = ", which hold only real numbers" if "c" in kinds else ""
     raise TypeError(f"{name} does not support tensors{reason}: {remedy}")

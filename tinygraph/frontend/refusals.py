@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..common.libraries import package_of
 from ..common.messages import name_of
 from ..common.nesting import is_recorded, nesting
 from ..engine.tensor import Tensor
@@ -71,20 +72,20 @@ def _remedy(tensor: Tensor, t: str, frame: FrameType, modules: list[str]) -> str
         return f"{called or 'this function'} has no derivative, so {DEFINE_AN_OP}"
     if function in (np.array, np.asarray) and _look_up(frame, [argument]) is tensor:
         return f"write {t}.copy()" if nesting.transforms else f"for its numbers, write {t}.value"
-    if function in (np.array, np.asarray, *FUNCTIONS):
+    if function in (np.array, np.asarray, type(tensor), *FUNCTIONS):
         return "join the list with tg.array(...)"
     if "random" not in module and any(m.startswith("numpy") for m in (module, *modules)):
         return "write `import tinygraph.numpy as np`, whose functions take tensors"
+    if nesting.transforms and not tried_ours and "random" not in module:
+        return "compute with NumPy's functions, or pass the function through tg.record"
     return f"for its numbers, write {t}.value"
 
 
 def _users_frame() -> tuple[FrameType, list[str]]:
     """And the modules of the frames inside it, innermost first."""
     frame, modules = sys._getframe(), list[str]()
-    while (name := str(frame.f_globals.get("__name__"))).split(".")[
-        0
-    ] in _LIBRARIES and frame.f_back:
-        frame, modules = frame.f_back, [*modules, name]
+    while package_of(name := frame.f_globals.get("__name__")) in _LIBRARIES and frame.f_back:
+        frame, modules = frame.f_back, [*modules, str(name)]
     return frame, modules
 
 

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..common.allocator import keep_freed_memory
 from ..common.data import as_array
-from ..common.messages import IN_LIBRARY, describe, html_table, user_frame, user_place
+from ..common.libraries import IN_LIBRARY
+from ..common.messages import describe, user_frame, user_place
 from ..common.nesting import is_recorded, nesting, within_record
 from ..engine import tensor as engine
 from ..engine.node import NO_SETTINGS, Node, Shape
 from ..engine.op import Array, Op
 from ..engine.walk import unbroadcast
-from ..graph.primitive import OPS
 from ..graph.routed import as_written, written_args
 from ..ops.arrays.assigning import At
 from ..ops.basic.arithmetic import multiply
@@ -26,6 +26,7 @@ from ..ops.operands import as_tensor, operand
 from ..safeguards.masks import dense_vjp
 from ..safeguards.patterns import tensor as as_operand
 from . import dispatch, saving, views, writes
+from .dispatch import arithmetic, binary, equality, method, shift, unary
 from .interpreter import Eager, incoming, mode
 from .pending import point
 from .plain import has_gradient
@@ -35,38 +36,7 @@ from .writes import Flat
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
-Method = Callable[..., Array]
 _SEQUENCES = {list, tuple, str}
-
-
-def _operator(function: np.ufunc) -> Method:
-    op = OPS[function.__name__]
-
-    def apply(self: Tensor, other: Array) -> Array:
-        return mode.interpreter.apply(op, (self, other), NO_SETTINGS)
-
-    return apply
-
-
-def _arithmetic(function: np.ufunc) -> tuple[Method, Method, Method]:
-    """`t + x`, `x + t` and `t += x`."""
-    op = OPS[function.__name__]
-    reflected = lambda self, other: mode.interpreter.apply(op, (other, self), NO_SETTINGS)
-    return _operator(function), reflected, lambda self, other: writes.update(self, op, other)
-
-
-def _unary(function: np.ufunc) -> Method:
-    op = OPS[function.__name__]
-    return lambda self: mode.interpreter.apply(op, (self,), NO_SETTINGS)
-
-
-def _equality(function: np.ufunc, otherwise: bool) -> Callable[..., Array | bool]:
-    compare = _operator(function)
-    return lambda self, x: otherwise if x is None or isinstance(x, str) else compare(self, x)
-
-
-def _method(function: Callable[..., object]) -> Method:
-    return lambda self, *args, **kw: dispatch.array_function(self, function, (), (self, *args), kw)
 
 
 class Tensor(engine.Tensor):
@@ -89,6 +59,8 @@ class Tensor(engine.Tensor):
             new = new.astype(np.float64)
         if not new.ndim and (requires_grad or type(value) is not np.ndarray):
             new = new[()]  # a scalar, which is quicker than an array of no axes
+        elif not isinstance(new, Tensor):
+            new = new.copy("K")
         node = mode.interpreter.leaf(new, shared=False)
         node.requires_grad, node.name, node.place = requires_grad, name, user_place()
         point(self, node)
@@ -121,6 +93,11 @@ class Tensor(engine.Tensor):
 
     @requires_grad.setter
     def requires_grad(self, requires_grad: bool) -> None:
+        if requires_grad and self.dtype.kind != "f":
+            raise TypeError(
+                f"{describe(self)} holds {self.dtype}, which cannot hold a gradient: make a "
+                "parameter of it with tg.parameter(t)"
+            )
         self.node.requires_grad = requires_grad
 
     def detach(self) -> Tensor:
@@ -180,37 +157,39 @@ class Tensor(engine.Tensor):
     __getitem__ = views.index_into
     __setitem__ = writes.assign
 
-    __add__, __radd__, __iadd__ = _arithmetic(np.add)
-    __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)
-    __imul__ = _arithmetic(np.multiply)[2]
-    __matmul__, __rmatmul__, __imatmul__ = _arithmetic(np.matmul)
-    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(np.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _arithmetic(np.remainder)
-    __pow__, __rpow__, __ipow__ = _arithmetic(np.power)
-    __and__, __rand__, __iand__ = _arithmetic(np.bitwise_and)
-    __or__, __ror__, __ior__ = _arithmetic(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _arithmetic(np.bitwise_xor)
-    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
-    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _equality(np.equal, False), _equality(np.not_equal, True)
-    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
-    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+    __add__, __radd__, __iadd__ = arithmetic(np.add)
+    __sub__, __rsub__, __isub__ = arithmetic(np.subtract)
+    __imul__ = arithmetic(np.multiply)[2]
+    __matmul__, __rmatmul__, __imatmul__ = arithmetic(np.matmul)
+    __truediv__, __rtruediv__, __itruediv__ = arithmetic(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = arithmetic(np.floor_divide)
+    __mod__, __rmod__, __imod__ = arithmetic(np.remainder)
+    __pow__, __rpow__, __ipow__ = arithmetic(np.power)
+    __and__, __rand__, __iand__ = arithmetic(np.bitwise_and)
+    __or__, __ror__, __ior__ = arithmetic(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = arithmetic(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = shift(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = shift(np.right_shift)
+    __lt__, __le__ = binary(np.less), binary(np.less_equal)
+    __gt__, __ge__ = binary(np.greater), binary(np.greater_equal)
+    __eq__, __ne__ = equality(np.equal, False), equality(np.not_equal, True)
+    __neg__, __pos__ = unary(np.negative), unary(np.positive)
+    __abs__, __invert__ = unary(np.absolute), unary(np.invert)
 
-    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
-    max, min, std, var = _method(np.max), _method(np.min), _method(np.std), _method(np.var)
-    all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)
-    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
-    cumsum, cumprod, round = _method(np.cumsum), _method(np.cumprod), _method(np.round)
-    dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
-    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
-    repeat, take, choose = _method(np.repeat), _method(np.take), _method(np.choose)
-    argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
-    put, real = _method(np.put), property(_method(np.real))
-    imag = property(_method(np.zeros_like))
+    sum, mean, prod = method(np.sum), method(np.mean), method(np.prod)
+    max, min, std, var = method(np.max), method(np.min), method(np.std), method(np.var)
+    all, any, nonzero = method(np.all), method(np.any), method(np.nonzero)
+    argmax, argmin, argsort = method(np.argmax), method(np.argmin), method(np.argsort)
+    cumsum, cumprod, round = method(np.cumsum), method(np.cumprod), method(np.round)
+    dot, trace, diagonal = method(np.dot), method(np.trace), method(np.diagonal)
+    ravel, squeeze, swapaxes = method(np.ravel), method(np.squeeze), method(np.swapaxes)
+    repeat, take, choose = method(np.repeat), method(np.take), method(np.choose)
+    argpartition, searchsorted = method(np.argpartition), method(np.searchsorted)
+    put, real = method(np.put), property(method(np.real))
+    imag = property(method(np.zeros_like))
     flat = property(Flat, lambda self, values: Flat(self).__setitem__(slice(None), values))
     T = property(views.transposed)
-    mT = property(_method(np.matrix_transpose))
+    mT = property(method(np.matrix_transpose))
     at = property(At, doc="`t.at[index].set(v)` and `.add(v)` give a changed copy.")
 
     def __mul__(self, other: Array) -> Array:
@@ -391,17 +370,22 @@ class Tensor(engine.Tensor):
 
     def _repr_html_(self) -> str:
         """In Jupyter: the shape too, and the gradient beside the value."""
+        from html import escape
+
         cells = {f"shape {self.shape}": repr(self)}
         if self.grad is not None:
             cells[".grad"] = np.array2string(self.grad, separator=", ")
-        return html_table(cells)
+        left = "style='text-align:left'"
+        head = "".join(f"<th {left}>{key}</th>" for key in cells)
+        row = "".join(f"<td {left}><pre>{escape(x)}</pre></td>" for x in cells.values())
+        return f"<table><tr>{head}</tr><tr>{row}</tr></table>"
 
     __copy__ = saving.copy
     __deepcopy__ = saving.deep_copy
     __reduce__ = saving.reduce
 
 
-_astype, _reshape, _transpose = _method(np.astype), _method(np.reshape), _method(np.transpose)
+_astype, _reshape, _transpose = method(np.astype), method(np.reshape), method(np.transpose)
 
 
 def parameter(value: ArrayLike, name: str | None = None) -> Tensor:

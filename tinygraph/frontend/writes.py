@@ -14,7 +14,7 @@ import numpy as np
 from ..common.data import value_of
 from ..common.messages import describe, name_of, user_frame, user_place
 from ..engine.node import Node
-from ..engine.op import Array, Op
+from ..engine.op import Array
 from ..engine.tensor import Tensor, gradients_flow
 from ..graph.build import joint_shape, placeholder
 from ..graph.routed import as_written
@@ -24,6 +24,7 @@ from ..ops.basic.shapes import stop_gradient
 from ..ops.operands import as_tensor, cast, is_number, operand
 from .interpreter import mode
 from .pending import Pending, point
+from .plain import Function
 from .positions import locate
 from .refusals import instruction_in
 from .views import base_of, fixed_index, view_link
@@ -96,7 +97,7 @@ def assign(tensor: Tensor, key: object, values: ArrayLike) -> None:
     _write(tensor, key, values)
 
 
-def update(tensor: Tensor, op: Op, other: Array) -> Array:
+def update(tensor: Tensor, op: Function, other: Array) -> Array:
     """`tensor += other` and its relatives."""
     own = mode.interpreter.own(tensor)
     base = base_of(own)
@@ -104,14 +105,14 @@ def update(tensor: Tensor, op: Op, other: Array) -> Array:
         _check_update(base, other)
         new = op(own.value, other.value if isinstance(other, Tensor) else other)
         if own is base:
-            set_value(own, new)
+            set_value(own, new, is_fresh=True)
             return tensor
     elif own._link is None and type(own._node.value) is not np.ndarray:
         return op(own, other)  # a scalar cannot change, so Python binds the name to a new one
     else:
         new = op(own, other)
-    check_fit(own, new, op.name)
-    _write(own, ..., operand(new), new=True)
+    check_fit(own, new, op.__name__)
+    _write(own, ..., operand(new), is_fresh=True)
     return new if hasattr(new, "to_numpy") else tensor  # pandas takes over the name
 
 
@@ -128,8 +129,11 @@ def check_fit(tensor: Tensor, result: Array, function: str) -> None:
         )
 
 
-def set_value(tensor: Tensor, new: Array) -> None:
-    """Give a leaf other numbers. Its name stays, and its gradient goes."""
+def set_value(tensor: Tensor, new: Array, is_fresh: bool = False) -> None:
+    """Give a leaf other numbers. Its name stays, and its gradient goes.
+
+    If `new` is fresh, nothing else uses it, so it needs no copy.
+    """
     tensor = mode.interpreter.own(tensor)
     old = tensor.node
     if old.op is not None:
@@ -142,8 +146,11 @@ def set_value(tensor: Tensor, new: Array) -> None:
         new = np.full_like(tensor if isinstance(new, Tensor) else old.value, new)
     if new.dtype != old.dtype:
         new = new.astype(old.dtype, casting="same_kind")
-    is_scalar = type(old.value) is not np.ndarray
-    node = mode.interpreter.leaf(new[()] if is_scalar else new, shared=False)
+    if type(old.value) is not np.ndarray:
+        new = new[()]  # a scalar stays one
+    elif not (is_fresh or isinstance(new, Tensor)):
+        new = new.copy("K")
+    node = mode.interpreter.leaf(new, shared=False)
     node.requires_grad, node.name, node.place = old.requires_grad, old.name, old.place
     point(tensor, node)
 
@@ -176,8 +183,8 @@ def _step_in(values: Array, parameter: Tensor) -> object:
     return values
 
 
-def _write(tensor: Tensor, key: object, values: Array, new: bool = False) -> None:
-    """`tensor[key] = values`. If `values` is `new`, nothing else uses it, so it needs no copy."""
+def _write(tensor: Tensor, key: object, values: Array, is_fresh: bool = False) -> None:
+    """`tensor[key] = values`. For `is_fresh`, see `set_value`."""
     base = base_of(tensor)
     if isinstance(base._link, ReadOnly):
         raise ValueError("assignment destination is read-only")
@@ -196,7 +203,7 @@ def _write(tensor: Tensor, key: object, values: Array, new: bool = False) -> Non
         with gradients_flow(False):
             set_value(base, At(base, key).set(values))
     elif key is ...:
-        _replace(base, values, new)
+        _replace(base, values, is_fresh)
     elif (index := fixed_index(*split_index(key), base)) is not None:
         selected = placeholder(base)[index].shape
         values = as_tensor(fitted(values, selected, base))
@@ -205,7 +212,7 @@ def _write(tensor: Tensor, key: object, values: Array, new: bool = False) -> Non
         pending.add(base, index, values.node, selected, user_place())
     else:
         with gradients_flow(mode.grad or base._node.requires_grad):
-            _replace(base, At(base, key).set(values), new=True)
+            _replace(base, At(base, key).set(values), is_fresh=True)
 
 
 def _in_the_base(tensor: Tensor, key: object, values: Array) -> tuple[object, Array]:
@@ -228,7 +235,7 @@ def _in_the_base(tensor: Tensor, key: object, values: Array) -> tuple[object, Ar
     return selection.key or ..., selection.arranged(values, placeholder(base)[selection.key].shape)
 
 
-def _replace(base: Tensor, values: Array, new: bool) -> None:
+def _replace(base: Tensor, values: Array, is_fresh: bool) -> None:
     """Write all the entries. The memory order stays, since it decides what is a view later."""
     values = as_tensor(fitted(values, base.shape, base))
     if values.shape != base.shape:
@@ -237,6 +244,6 @@ def _replace(base: Tensor, values: Array, new: bool) -> None:
     like, flags = np.asarray(old.value), np.asarray(value_of(values)).flags
     if not like.flags.forc and 0 not in like.strides:  # neither C nor Fortran order
         values = setitem(mode.interpreter.tensor_for(old).detach(), values, index=(...,))
-    elif not (new and (flags.fnc if like.flags.fnc else flags.c_contiguous)):
+    elif not (is_fresh and (flags.fnc if like.flags.fnc else flags.c_contiguous)):
         values = np.copy(values, "F" if like.flags.fnc else "C")
     point(base, as_tensor(values if base.shape else values[...]).node)

@@ -18,12 +18,10 @@ SMALL_CONSTANT = 4096  # entries; larger constants are told apart by identity, n
 
 def constant(value: Any) -> Node:
     """A leaf around an array, a NumPy scalar or a Python number, without a copy."""
-    if type(value) in NUMBERS:
-        return Number(None, (), (), NUMBERS[type(value)], NO_SETTINGS, value)
-    return Node(None, (), value.shape, value.dtype, NO_SETTINGS, value)
+    return with_value(None, (), NO_SETTINGS, value)
 
 
-def with_value(op: Op, args: tuple[Node, ...], settings: Settings, value: Any) -> Node:
+def with_value(op: Op | None, args: tuple[Node, ...], settings: Settings, value: Any) -> Node:
     """The node for an op whose result is known."""
     if type(value) in NUMBERS:
         return Number(op, args, (), NUMBERS[type(value)], settings, value)

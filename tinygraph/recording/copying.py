@@ -40,6 +40,8 @@ _CONTAINERS = (
     tuple, list, dict, set, frozenset, collections.OrderedDict, collections.defaultdict,
     collections.deque, types.SimpleNamespace,
 )  # fmt: skip
+# These are copied even if a library derived a class from them.
+_ALSO_DERIVED = (dict, list, collections.UserDict, collections.UserList, collections.ChainMap)
 _CACHED_FUNCTION = type(functools.cache(len))
 _C_DESCRIPTORS = types.MemberDescriptorType | types.GetSetDescriptorType
 _NOT_INHERITED = ("__del__", "__init_subclass__", "_abc_impl")  # each acts on the user's own state
@@ -178,7 +180,7 @@ class Copier:
                 return self._class(x) if isinstance(x, type) else self._function(x)
         if isinstance(x, types.ModuleType):
             return _module(x, self._globals_for(vars(x))) if self._is_users(vars(x)) else x
-        is_container = cls in _CONTAINERS or (issubclass(cls, dict | list) and cls is not Globals)
+        is_container = cls in _CONTAINERS or (issubclass(cls, _ALSO_DERIVED) and cls is not Globals)
         if is_container or self._copied_class(cls) is not cls:
             return self._object(x, name)
         return self._library_object(x, name)

@@ -7,17 +7,14 @@ import functools
 import inspect
 import itertools
 from collections import Counter
-from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any
 
 from ..common.nesting import REAL_GLOBALS, nesting
 from ..common.trees import leaves
 from ..frontend.labels import note_values
+from ..frontend.plain import Function
 from ..frontend.tensor import Tensor, parameter
 from .copying import Copier, Entry
-
-Function = Callable[..., Any]
 
 
 def record(f: Function) -> Function:

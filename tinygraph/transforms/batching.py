@@ -21,6 +21,7 @@ from ..engine.op import Array, Settings
 from ..engine.tensor import Tensor, gradients_flow
 from ..engine.walk import unbroadcast
 from ..frontend.interpreter import mode
+from ..frontend.plain import Function
 from ..graph.primitive import Primitive, facts, may_raise
 from ..graph.routed import routed
 from ..ops.basic.indexing import getitem
@@ -30,7 +31,6 @@ from ..safeguards.gradients import computed
 from ..safeguards.patterns import tensor as as_operand
 from .example import FINITE, Example
 
-Function = Callable[..., Any]
 Rows = Callable[[slice], Sequence[Array]]  # for each input, the batch of these examples
 
 CHUNK = 2**20  # entries that the steps of one chunk of examples hold at a time
@@ -85,9 +85,10 @@ def _rows_of(batch: Array, rows: slice) -> Array:
 
 def _stacked(*items: object) -> Array:
     arrays = [operand(x) for x in items]
-    if other := next((x.shape for x in arrays if x.shape != arrays[0].shape), None):
+    first, *others = dict.fromkeys(x.shape for x in arrays)
+    if others:
         raise ValueError(
-            f"vmap cannot stack results of the shapes {arrays[0].shape} and {other}: give every "
+            f"vmap cannot stack results of the shapes {first} and {others[0]}: give every "
             "example a result of one shape, as np.where does in place of a mask"
         )
     return np.stack(arrays)

@@ -7,19 +7,20 @@ variable of an enclosing transform, is a tensor instead, so that it can be diffe
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import operator
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..common.data import as_array
 from ..common.messages import describe
-from ..common.trees import rebuild, tree_map
+from ..common.trees import tree_map
 from ..frontend.interpreter import incoming
+from ..frontend.plain import Function
 from ..frontend.tensor import Tensor
-from .tape import Argnums, Tape
+from .tape import Positions, Tape
 
-Function = Callable[..., Any]
+Argnums = int | Sequence[int]
 _NUMERIC = (Tensor, np.ndarray, np.number, float, int)
 
 
@@ -27,7 +28,7 @@ def value_and_grad(
     f: Function, argnums: Argnums = 0, has_aux: bool = False, *, argnum: Argnums | None = None
 ) -> Function:
     """A function that gives `(f(...), gradient)`; with `has_aux`, `((value, aux), gradient)`."""
-    return functools.partial(_value_and_grad, f, either(argnums, argnum), has_aux)
+    return functools.partial(_value_and_grad, f, positions(argnums, argnum), has_aux)
 
 
 def grad(
@@ -37,14 +38,22 @@ def grad(
 
     With `has_aux`, f returns `(value, aux)` and the result is `(gradient, aux)`.
     """
-    return functools.partial(_grad, f, either(argnums, argnum), has_aux)
+    return functools.partial(_grad, f, positions(argnums, argnum), has_aux)
 
 
-def either(argnums: Argnums, argnum: Argnums | None) -> Argnums:
+def positions(argnums: Argnums, argnum: Argnums | None) -> Positions:
     """JAX spells it `argnums`, and HIPS autograd `argnum`."""
     if argnum is not None and argnums != 0:
         raise TypeError("give argnums or argnum, not both")
-    return argnums if argnum is None else argnum
+    given = argnums if argnum is None else argnum
+    try:
+        several = isinstance(given, Sequence)
+        return tuple(map(operator.index, given)) if several else operator.index(given)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(
+            f"argnums is the position of an argument, or a tuple of them, not this "
+            f"{type(given).__name__}: the arguments themselves come after, as in tg.grad(f)(x)"
+        ) from None
 
 
 def _gradient(tape: Tape, has_aux: bool) -> object:
@@ -62,11 +71,11 @@ def _gradient(tape: Tape, has_aux: bool) -> object:
             "it with np.sum, or use tg.jacobian or tg.elementwise_grad"
         )
     seed = incoming(out.node, None) if isinstance(out, Tensor) else None
-    return rebuild(tape.arguments, tape.pull(out, seed))
+    return tape.pull(out, seed)
 
 
 def _value_and_grad(
-    f: Function, argnums: Argnums, has_aux: bool, /, *args: object, **kw: object
+    f: Function, argnums: Positions, has_aux: bool, /, *args: object, **kw: object
 ) -> object:
     tape = Tape(f, argnums, args, kw)
     gradient = _gradient(tape, has_aux)
@@ -74,7 +83,7 @@ def _value_and_grad(
 
 
 def _grad(
-    f: Function, argnums: Argnums, has_aux: bool, /, *args: object, **kwargs: object
+    f: Function, argnums: Positions, has_aux: bool, /, *args: object, **kwargs: object
 ) -> object:
     tape = Tape(f, argnums, args, kwargs)
     gradient = _gradient(tape, has_aux)

@@ -18,11 +18,12 @@ from ..common.trees import leaves, rebuild, tree_map
 from ..engine.node import Node
 from ..engine.op import Array
 from ..engine.tensor import gradients_flow
+from ..frontend.plain import Function
 from ..ops.operands import as_float, cast, operand
 from .batching import for_all
-from .derivatives import Function, either, grad
+from .derivatives import Argnums, grad, positions
 from .example import Example
-from .tape import Argnums, Tape
+from .tape import Positions, Tape
 
 MAX_JACOBIAN_ENTRIES = 2**29  # 4 GiB in float64: the Hessian of 23,000 variables
 BATCH_FROM_ROWS = 16  # for fewer, a backward pass for each is quicker than recording one
@@ -30,12 +31,12 @@ BATCH_FROM_ROWS = 16  # for fewer, a backward pass for each is quicker than reco
 
 def vjp(f: Function, *args: object) -> tuple[Any, Function]:
     """`(f(*args), pullback)`. `pullback(u)` gives u @ J, as a tuple with one item per argument."""
-    tape = Tape(f, range(len(args)), args, {})
+    tape = Tape(f, tuple(range(len(args))), args, {})
     root = _join(_outputs(tape))
 
     def pullback(cotangent: object) -> tuple[Any, ...]:
         seed = _join(_matching(tape.output, cotangent, "cotangent", "result"))
-        return rebuild(tape.arguments, tape.pull(root, seed))
+        return tape.pull(root, seed)
 
     return tree_map(tape.release, tape.output), pullback
 
@@ -44,12 +45,12 @@ def jvp(f: Function, args: Sequence[object], tangents: Sequence[object]) -> tupl
     """`(f(*args), J @ tangents)`: the result, and how it changes as the arguments do."""
     if not (isinstance(args, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp takes tuples, with one item per argument: tg.jvp(f, (x,), (v,))")
-    tape = Tape(f, range(len(args)), args, {})
+    tape = Tape(f, tuple(range(len(args))), args, {})
     seed = _join(_matching(tape.arguments, tangents, "tangent", "argument"))
     outputs = _outputs(tape)
     root = _join(outputs)
     transposed = _record_backward(tape, root)
-    (tangent,) = transposed.pull(transposed.output, seed, record=tape.is_open(root))
+    tangent = transposed.pull(transposed.output, seed, record=tape.is_open(root))
     parts = [cast(x, out.dtype) for x, out in zip(_split(tangent, outputs), outputs)]
     return tree_map(tape.release, tape.output), rebuild(tape.output, parts)
 
@@ -58,17 +59,17 @@ def elementwise_grad(
     f: Function, argnums: Argnums = 0, *, argnum: Argnums | None = None
 ) -> Function:
     """The derivative of a function that acts on each entry alone: the gradient of its sum."""
-    return functools.partial(_elementwise_grad, f, either(argnums, argnum))
+    return functools.partial(_elementwise_grad, f, positions(argnums, argnum))
 
 
 def jacobian(f: Function, argnums: Argnums = 0, *, argnum: Argnums | None = None) -> Function:
     """All partial derivatives, in an array of shape `result.shape + argument.shape`."""
-    return functools.partial(_jacobian, f, either(argnums, argnum))
+    return functools.partial(_jacobian, f, positions(argnums, argnum))
 
 
 def hessian(f: Function, argnums: Argnums = 0, *, argnum: Argnums | None = None) -> Function:
     """All second derivatives: the Jacobian of the Jacobian."""
-    argnums = either(argnums, argnum)
+    argnums = positions(argnums, argnum)
     return jacobian(jacobian(f, argnums), argnums)
 
 
@@ -80,19 +81,21 @@ def hvp(f: Function) -> Function:
     return functools.partial(_hvp, f)
 
 
-def _elementwise_grad(f: Function, argnums: Argnums, /, *args: object, **kwargs: object) -> object:
+def _elementwise_grad(
+    f: Function, argnums: Positions, /, *args: object, **kwargs: object
+) -> object:
     tape = Tape(f, argnums, args, kwargs)
     root = _join(_outputs(tape))
-    return rebuild(tape.arguments, tape.pull(root, np.ones(root.shape, root.dtype)))
+    return tape.pull(root, np.ones(root.shape, root.dtype))
 
 
 def _hvp(f: Function, x: object, v: object, /, *args: object, **kwargs: object) -> object:
     tape = Tape(grad(f), 0, (x, *args), kwargs)
     seed = _join(_matching(tape.arguments, v, "vector", "argument"))
-    return rebuild(tape.arguments, tape.pull(_join(_outputs(tape)), seed))  # H is symmetric
+    return tape.pull(_join(_outputs(tape)), seed)  # H is symmetric
 
 
-def _jacobian(f: Function, argnums: Argnums, /, *args: object, **kwargs: object) -> object:
+def _jacobian(f: Function, argnums: Positions, /, *args: object, **kwargs: object) -> object:
     tape = Tape(f, argnums, args, kwargs)
     outputs, variables = _outputs(tape), list(tape.variables)
     root = _join(outputs)
@@ -104,7 +107,7 @@ def _jacobian(f: Function, argnums: Argnums, /, *args: object, **kwargs: object)
         )
     record = tape.is_open(root)
     if not root.shape:
-        return rebuild(tape.output, [rebuild(tape.arguments, tape.pull(root, np.ones(())))])
+        return rebuild(tape.output, [tape.pull(root, np.ones(()))])
     if rows > 2 * columns + 4:  # fewer passes, once the backward pass is recorded
         transposed = _record_backward(tape, root)
         (matrix,) = _every_row(transposed, transposed.output, record)
@@ -124,7 +127,8 @@ def _every_row(tape: Tape, root: Array, record: bool) -> list[Array]:
     """For each variable, the gradients of all entries of `root`, along a new first axis."""
     n = root.size
     warnings = nesting.warnings
-    row = lambda seed: tape.pull(root, seed, record, nesting.warnings > warnings)  # one is enough
+    # One warning is enough for all the rows.
+    row = lambda seed: leaves(tape.pull(root, seed, record, nesting.warnings > warnings))
 
     def seeds(rows: slice) -> list[Array]:
         ones = np.eye(rows.stop - rows.start, n, rows.start, root.dtype)
@@ -148,7 +152,7 @@ def _every_row(tape: Tape, root: Array, record: bool) -> list[Array]:
 
 def _record_backward(tape: Tape, root: Array) -> Tape:
     """The backward pass from `root` as a function of its seed, on a tape of its own."""
-    backward = lambda seed: _join(tape.pull(root, seed, quiet=True))
+    backward = lambda seed: _join(leaves(tape.pull(root, seed, quiet=True)))
     transposed = Tape(backward, 0, (np.ones(root.shape, root.dtype),), {})
     transposed.warned = tape.warned
     return transposed

@@ -16,11 +16,11 @@ from ..common.nesting import nesting
 from ..common.trees import tree_map
 from ..engine.op import Array
 from ..engine.tensor import Tensor
+from ..frontend.plain import Function, has_gradient
 from ..frontend.views import unshared
 from ..frontend.writes import ReadOnly
 from ..ops.operands import as_tensor, operand
-from .batching import Function, map_examples
-from .tape import is_live
+from .batching import map_examples
 
 
 def vmap(f: Function, in_axes: object = 0, out_axes: object = 0) -> Function:
@@ -76,7 +76,7 @@ def _vmap(f: Function, in_axes: object, out_axes: object, /, *args: object, **kw
     def release(x: Array, axis: int | None) -> Array:
         """The result is the caller's own: a tensor if it has to be one, else an array."""
         x = _shared(x) if axis is None else _moved(x, 0, axis, "out_axes")
-        if isinstance(x, Tensor) and (tensors_came_in or nesting.tracing or is_live(x)):
+        if isinstance(x, Tensor) and (tensors_came_in or nesting.tracing or has_gradient(x)):
             x = unshared(x, *given)
         elif isinstance(x, Tensor) or not x.flags.writeable or _overlaps(x, given):
             x = np.array(x.node.value if isinstance(x, Tensor) else x)
