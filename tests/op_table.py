@@ -430,6 +430,7 @@ for subscripts, *shapes in [
     ("i,j", V, (2,)), (",i->i", S, V), ("bij,bjk->kbi", T, (2, 4, 2)), ("...j,...j", T, (3, 4)),
     ("...i,i...->...", M, (3, 1)), ("aB,Bc,ca", M, (3, 4), (4, 2)), ("i,ij,j->", (2,), M, (3,)),
     ("ii,i->", (2, 2), (2,)), ("ij,jk", (2, 0), (0, 3)), ("i,i,i->i", V, (1,), V),
+    ("ntd,md->mnt", T, (2, 4)), ("bi,oij,bj->bo", M, (2, 3, 4), (2, 4)), ("ijk,kji", T, (4, 3, 2)),
 ]:  # fmt: skip
     rows(f"np.einsum('{subscripts}', {', '.join('xyz'[: len(shapes)])})", shapes)
 rows("np.einsum(x, [0, ...], y, [0, 1], [..., 1]); np.einsum(x, [1, 0], y, [1, 2])", [M, M])

@@ -56,6 +56,13 @@ FORMS = [
     ("J = np.sum(np.sin(np.outer(u, v)))", "du = t1 @ v"),
     ("J = np.sum(np.sin(u[:, None] + A))", "du = np.sum(t1, axis=1)\n"),
     ("b = new(1)\nJ = np.sum(np.sin(data(1, 4) + b))", ", axis=1)"),
+    (
+        "W, X = new(2, 4, 3), dout\nS = np.einsum('bi,oij,bj->bo', X, W, z)\nJ = np.sum(S**2)",
+        'dW = np.einsum("bo,bi,bj->oij", dS, X, z)',
+    ),
+    ("J = np.einsum('i,ij,j', u, A, u)", "du = (A + A.T) @ u"),
+    ("J = np.einsum('ij,ij', x, dout)", "dx = dout"),
+    ("W = new(5, 4, 2)\nS = np.tensordot(x, W)\nJ = S @ S", 'dx = np.einsum("k,ijk->ij", dS, W)'),
     # Numbers and shapes
     ("J = np.sum(x * 0.5773502691896258)", "1 / np.sqrt(3)"),
     ("J = np.sum(x**2 / np.sqrt(2 * np.pi))", "np.pi"),
@@ -86,6 +93,11 @@ def test_a_singular_matrix_and_equal_entries_keep_the_engines_care():
 
 def test_a_maximum_of_variances_is_found_again():
     check(execute(SETUP + "top = np.max(np.var(new(7, 50) / 3, axis=0))\nJ = top**2")["J"])
+
+
+def test_a_maximum_of_an_einsum_is_found_again():
+    program = "top = np.einsum('ijk,jkl->il', new(9, 30, 7), data(30, 7, 5)).max(0)\nJ = top @ top"
+    check(execute(SETUP + program)["J"])
 
 
 def test_the_function_keeps_a_shift_that_cancelled_by_chance():

@@ -27,7 +27,7 @@ FAMILIES = {
     "Shapes": ["shapes", "arranging", "padding"],
     "Writing in place": ["assigning"],
     "Joining and splitting": ["joining"],
-    "Products": ["contractions"],
+    "Products": ["contractions", "einsum"],
     "Norms and linear algebra": ["norms", "linalg", "decompositions"],
     "Sampled functions": ["numerics", "polynomials"],
 }

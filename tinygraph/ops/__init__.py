@@ -4,7 +4,7 @@
 
 from ..graph.primitive import OPS
 from . import course
-from .arrays import arranging, assigning, contractions, cumulative, ordering, padding
+from .arrays import arranging, assigning, contractions, cumulative, einsum, ordering, padding
 from .basic import (
     activations,
     arithmetic,

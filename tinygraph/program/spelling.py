@@ -48,6 +48,8 @@ def spell(
         return Text(f"{args[0].at_least(ATOM)}.T")
     if name == "reshape":
         return Text(f"{np_}reshape({args[0].code}, {settings['shape']})")
+    if name == "einsum":
+        return Text(f'{np_}einsum("{settings["subscripts"]}", {", ".join(x.code for x in args)})')
     if name == "astype":
         return Text(f"{np_}asarray({args[0].code}, {literal(settings['dtype'], supply, np_).code})")
     if name == "getitem":

@@ -136,6 +136,8 @@ class Identities(Linear):
                 return self._transpose(x, old, settings["axes"])
             case "matmul":
                 return self._matmul(args, [x.shape for x in t.args])
+            case "einsum":
+                return self._linear(name, args, [x.shape for x in t.args], **settings)
             case "sum":
                 return self._sum(x, old, **settings)
             case "mean" if self.backward:

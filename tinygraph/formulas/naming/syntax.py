@@ -139,13 +139,14 @@ def _operands(node: Node, site: Site) -> Sequence[ast.expr | None] | None:
                 return None
             if isinstance(function, ast.Attribute) and not is_module(site.at(function.value)):
                 args = [function.value, *args]
+            args = args[1:] if called_name(site.syntax) == "einsum" else args
             return args[:count] if len(args) >= count else None
     return None
 
 
 def _is_called(node: Node, name: str) -> bool:
-    if name == "dot":
-        return op_name(node) == "matmul"
+    if name in ("dot", "tensordot"):
+        return op_name(node) in ("matmul", "einsum")
     return name == facts(node).name or FUNCTIONS.get(vars(np).get(name)) is node.op
 
 

@@ -12,10 +12,10 @@ from collections import defaultdict
 import numpy as np
 
 from ...engine.node import Node
-from ...engine.op import Settings
+from ...engine.op import Op, Settings
 from ...graph.build import infer_shape, is_constant
 from ...graph.primitive import OPS, Primitive, facts, op_name
-from ...graph.rewrite import fold
+from ...graph.rewrite import fold, rewrite
 from ...ops.basic.indexing import Index
 from ..algebra.one_hot import is_diagonal
 from ..averaging import variance_of
@@ -34,6 +34,7 @@ STD = Primitive(np.std, "std", like=np.std, reduces=True)
 NORM = Primitive(np.linalg.norm, "norm", like=np.linalg.norm, reduces=True)
 DIAG = Primitive(np.diag, "diag", like=np.diag)
 ONLY_IN_PRINT = {VAR, STD, NORM, DIAG}
+CONTRACTION = Primitive(OPS["einsum"].forward, "contraction")
 
 
 class Textbook:
@@ -42,6 +43,7 @@ class Textbook:
         self._constants = Constants(builder, index_names.steps.nodes)
         self._outers: dict[tuple[Node, Node], Node] = {}
         self._done: dict[Node, Node] = {}
+        self._exact: dict[Node, Node] = {}
 
     def __call__(self, root: Node) -> Node:
         # A comparison, or a test for a size of 0, needs its operands to the last bit.
@@ -50,6 +52,8 @@ class Textbook:
 
     def _rewritten(self, old: Node, args: list[Node]) -> Node:
         if not (args and old.op):
+            if old.args and not any(map(is_constant, old.args)):
+                return rewrite([old], self._to_the_last_bit, self._exact)[0]
             return self._constants(old) if is_constant(old) else old
         settings, name = old.settings, op_name(old)
         if name in ("scatter", "setitem") and old.shape:  # 0.0 for np.float64(0.0)
@@ -80,7 +84,12 @@ class Textbook:
             return self._joined(node) or self._symmetric(node) or self._branches(node) or node
         return self._statistic(old, args) or node
 
-    def _make(self, op: Primitive | str, like: Node, *args: Node, **settings: object) -> Node:
+    def _to_the_last_bit(self, node: Node) -> Node:
+        """`np.einsum` adds in another order than the engine, so it would miss a named maximum."""
+        op = CONTRACTION if op_name(node) == "einsum" else node.op
+        return self._make(op, node, *node.args, **node.settings) if op and node.args else node
+
+    def _make(self, op: Op | str, like: Node, *args: Node, **settings: object) -> Node:
         op = OPS[op] if isinstance(op, str) else op
         return self.builder.make(op, args, like.shape, like.dtype, settings)
 

@@ -131,7 +131,10 @@ def is_whole(node: Node, args_are: Sequence[bool]) -> bool:
     name, shapes = op_name(node), [x.shape for x in node.args]
     if node.size == 1 or not node.args or is_unit_vector(node) or has_mask(node):
         return True
-    if name in ("scatter", "setitem", "where", "one_hot", "arange") or facts(node).reduces:
+    if (
+        name in ("scatter", "setitem", "where", "one_hot", "arange", "einsum")
+        or facts(node).reduces
+    ):
         return False
     if name == "getitem":
         index = node.settings["index"]

@@ -113,6 +113,8 @@ class Indexer:
                 return self._reduced(node, at)
             case "matmul" if not all(len(y.shape) <= 2 and self.is_whole[y] for y in args):
                 return self._row_by_column(x, args[1], at)
+            case "einsum":
+                return self._contracted(args, settings["subscripts"], at)
             case "transpose":
                 return self.entry(x, [at[i] for i in np.argsort(settings["axes"])])
             case "broadcast_to":
@@ -172,6 +174,15 @@ class Indexer:
         stack, own = at[: len(at) - rows - columns], at[len(at) - rows - columns :]
         k, letters = new_indices(a.shape[-1:])
         factors = self.entry(a, [*stack, *own[:rows], *k]), self.entry(b, [*stack, *k, *own[rows:]])
+        return _over(r"\sum", letters, scalar("times", *factors))
+
+    def _contracted(self, args: Sequence[Node], subscripts: str, at: At) -> Node:
+        given, output = subscripts.split("->")
+        lengths = dict(zip(given.replace(",", ""), [n for x in args for n in x.shape]))
+        summed = [label for label in lengths if label not in output]
+        k, letters = new_indices([lengths[label] for label in summed])
+        index = dict(zip([*output, *summed], [*at, *k]))
+        factors = [self.entry(x, [index[i] for i in own]) for x, own in zip(args, given.split(","))]
         return _over(r"\sum", letters, scalar("times", *factors))
 
     def _position(self, pick: Pick, at: At) -> Node:
