@@ -8,6 +8,8 @@ import pytest
 from learner import backward_from, point, right_lines, run_lines
 
 import tinygraph as tg
+from tinygraph.checking.compare import diagnosis
+from tinygraph.checking.compare.lines import Lines
 from tinygraph.checking.report import Place
 
 HIDDEN = ["tanh", "sigmoid", "relu", "leaky_relu", "identity"]
@@ -301,3 +303,30 @@ def test_an_edit_that_gives_an_index_too_many_axes_is_passed_over():
     J = np.mean(np.tanh((X * b[:, np.argmax(b[0])]).named("Z")) ** 2)
     J.backward()
     assert tg.compare(J, {"db": b.grad + 0.1}).first_wrong == "db"
+
+
+def test_a_factor_is_cancelled_in_what_yours_equals():
+    w = tg.parameter([1.0, -2.0], "w")
+    assert "yours equals  dw = w\n" in tg.compare(np.sum(w**2), {"dw": w.value}).advice
+
+
+@pytest.mark.parametrize("factor, cause", [(-1, "sign"), (3, "scale")])
+def test_a_factor_on_a_whole_gradient_needs_no_search(monkeypatch, factor, cause):
+    monkeypatch.setattr(diagnosis, "KINDS", [])
+    w = tg.parameter([1.0, -2.0], "w")
+    assert tg.compare(np.sum(w**2), {"dw": factor * 2 * w.value}).cause == cause
+
+
+def test_the_work_of_the_search_is_in_proportion_to_the_layers(monkeypatch):
+    calls, evaluate = [], Lines.evaluate
+    monkeypatch.setattr(Lines, "evaluate", lambda *args: calls.append(1) or evaluate(*args))
+
+    def work(depth):
+        net = tg.Network([2] * depth + [1])
+        J, values = point(net)
+        lines = {key: text.replace("1 - A", "1 + A") for key, text in right_lines(net).items()}
+        calls.clear()
+        assert len(tg.compare(J, run_lines(lines, values)).mistakes) == depth - 1
+        return len(calls)
+
+    assert work(40) < 5 * work(10)

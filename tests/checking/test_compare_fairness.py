@@ -40,6 +40,13 @@ def test_a_guard_in_a_logarithm_may_be_ignored_or_differentiated(loss, scale):
     assert "✗" in tg.compare(J, {"dW": dW * M}).draw().graph.source
 
 
+def test_a_guard_that_keeps_the_loss_finite_stays_in_the_search():
+    w, mask = tg.parameter([0.5, 2.0, 3.0], "w"), np.array([0.0, 1.0, 1.0])
+    J = np.sum(mask * np.log(np.maximum(w**2 * mask, 1e-12)))
+    report = tg.compare(J, {"dw": -2 * mask / w.value})
+    assert report.cause == "sign" and report.rows[0].error == 2
+
+
 def test_label_smoothing_is_no_guard():
     X, Y, _, A = logistic()
     assert not tg.compare(written_out(Y, A + 0.01, 1.01 - A), {"dW": (A.value - Y) @ X.T / M})

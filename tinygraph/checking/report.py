@@ -254,6 +254,13 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
+def plain_cause(has_shape: bool, ratio: float | None) -> str:
+    """As much as the numbers tell, of a gradient that is `ratio` times the right one."""
+    if ratio and abs(ratio - 1) > 1e-4:
+        return "scale" if ratio > 0 else "sign"
+    return "unknown" if has_shape else "shape"
+
+
 def symptom(
     given: np.ndarray, shape: Shape, cause: str, ratio: float | None = None, digits: int = 6
 ) -> str:

@@ -15,7 +15,7 @@ from ..code.watching import FAILURES, Watch
 from ..compare.compare import compare_within
 from ..locate.locating import Locator, Outcome
 from ..locate.marking import mark_lines
-from ..report import Row, symptom
+from ..report import Row, plain_cause, symptom
 from .examples import EXAMPLES
 from .failures import Checked, failed, mended
 from .judging import Verdict
@@ -61,10 +61,10 @@ def _row(verdict: Verdict, path: Path) -> Row:
     row = Row(claim.key, "ok", manual, None, slopes.error, note="from the update" * claim.is_step)
     if path not in verdict.wrong:
         return row
-    ratio, cause = slopes.ratio, "unknown" if slopes.claimed else "shape"
     # One number is always some multiple of another.
-    if ratio and (manual.size > 1 or verdict.common_ratio or _is_whole(ratio)):
-        cause = "scale" if ratio > 0 else "sign"
+    is_telling = manual.size > 1 or verdict.common_ratio or _is_whole(slopes.ratio or 1)
+    ratio = slopes.ratio if is_telling else None
+    cause = plain_cause(bool(slopes.claimed), ratio)
     shape = manual.shape if slopes.claimed else verdict.judge.inputs[path].shape
     row.status, row.cause, row.note = "wrong", cause, symptom(manual, shape, cause, ratio, digits=4)
     return row

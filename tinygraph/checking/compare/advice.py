@@ -11,19 +11,22 @@ from ...formulas.expressions import Symbol
 from ...formulas.steps import Step
 from ...graph.primitive import op_name
 from ...graph.rewrite import rewrite
-from ..report import Origin, Row, entry, off_by, symptom
+from ..report import Origin, Row, entry, off_by, plain_cause, symptom
 from ..rounding import difference, ratio_of, relative_error
 from .answers import Answer
 from .candidates import Candidate
 from .diagnosis import Diagnosis
 from .lines import Lines
 
+EITHER_SIDE = (
+    "either side may be at fault: if you trust this gradient, check the forward pass and the loss"
+)
 UNNAMED = "#"  # how the name of a step starts if it got a name only to get a line
 
 
 def right_row(answer: Answer, scale: float | None = None) -> Row:
     """Its `automatic` follows the answer's own convention."""
-    scale = scale or answer.nearest_scale
+    scale = scale or answer.scale
     with np.errstate(over="ignore"):
         automatic = np.asarray(answer.true * scale)
     error, note = relative_error(answer.value, automatic), ""
@@ -47,34 +50,23 @@ def wrong_row(answer: Answer, diagnosis: Diagnosis) -> Row:
         row.note = verdict.excuse
         return row
 
-    row.status = "wrong"
-    misshapen = answer.value.shape != answer.true.shape
-    first = verdict.own[0].found
-    row.cause = first.edit.cause if first else "shape" if misshapen else "unknown"
-    row.note = _symptom(row, answer, first, lines.derivation.m)
-    if not first and not misshapen and (like := _earlier_unknown(answer, diagnosis)):
+    row.status, first = "wrong", verdict.own[0].found
+    row.cause, row.note = _cause_and_symptom(answer, row.automatic, first, lines.derivation.m)
+    if row.cause == "unknown" and (like := _earlier_unknown(answer, diagnosis)):
         row.note = f"is wrong too, perhaps by the same mistake as {like.key}"
         return row
     for found in [mistake.found for mistake in verdict.own if mistake.found]:
+        wrong, right = (_line(found.step, x, lines, found) for x in (found.wrong, found.right))
         row.details += _evidence(found, answer, lines)
-        written = (
-            _line(found.step, found.wrong, lines, found)
-            if found.edit.has_formula
-            else _words(found, lines)
-        )
-        right = _line(found.step, found.right, lines, found)
+        row.details += [f"yours equals  {wrong}"] * found.edit.has_formula
+        row.details.append(f"it should be  {right}")
+        written = wrong if found.edit.has_formula else _words(found, lines)
         row.origins.append(Origin(_key(found.step, lines), found.step.node, written, right))
     if not first:
         row.details += _worst_entry(row) + _right_lines(answer, diagnosis)
-    if (
-        not misshapen
-        and answer is diagnosis.mistakes[0].answer
-        and _may_be_forward(first, diagnosis)
-    ):
-        row.details.append(
-            "either side may be at fault: if you trust this gradient, check the forward pass and "
-            "the loss"
-        )
+    is_first = answer is next(x for x, verdict in diagnosis.verdicts.items() if verdict.own)
+    if is_first and answer.has_shape and _may_be_forward(first, diagnosis):
+        row.details.append(EITHER_SIDE)
     return row
 
 
@@ -103,15 +95,19 @@ def _earlier_unknown(answer: Answer, diagnosis: Diagnosis) -> Answer | None:
     return None
 
 
-def _symptom(row: Row, answer: Answer, found: Candidate | None, m: int | None) -> str:
-    ratio = ratio_of(answer.value, row.automatic)
-    if answer.value.size == 1 and found and found.edit.old is not found.right:
+def _cause_and_symptom(
+    answer: Answer, right: np.ndarray, found: Candidate | None, m: int | None
+) -> tuple[str, str]:
+    """A factor on the whole gradient shows even where the search has found nothing."""
+    ratio = ratio_of(answer.value, right)
+    if answer.value.size == 1 and not (found and found.edit.old is found.right):
         ratio = None  # one number is always some multiple of another
-    words = symptom(answer.value, answer.true.shape, row.cause or "unknown", ratio)
-    if m and ratio and row.cause == "scale":
+    cause = found.edit.cause if found else plain_cause(answer.has_shape, ratio)
+    words = symptom(answer.value, right.shape, cause, ratio)
+    if m and ratio and cause == "scale":
         words += ": divide by m" * math.isclose(ratio, m, rel_tol=1e-5)
         words += ": 1/m is applied twice" * math.isclose(ratio, 1 / m, rel_tol=1e-5)
-    return words
+    return cause, words
 
 
 def _evidence(found: Candidate, answer: Answer, lines: Lines) -> list[str]:
@@ -123,15 +119,13 @@ def _evidence(found: Candidate, answer: Answer, lines: Lines) -> list[str]:
     elif step is not answer.step:
         texts.append(f"the mistake is in {_key(step, lines)}, which comes before it:")
     if edit.parts or edit.old is not found.right or not edit.what.startswith("{"):
-        texts.append(_words(found, lines))  # otherwise the two lines below say it all
-    if edit.has_formula:
-        texts.append(f"yours equals  {_line(step, found.wrong, lines, found)}")
-    return [*texts, f"it should be  {_line(step, found.right, lines, found)}"]
+        texts.append(_words(found, lines))  # otherwise the two formulas say it all
+    return texts
 
 
 def _words(found: Candidate, lines: Lines) -> str:
-    old, new = (_text(x, lines) for x in found.edit.parts or (found.edit.old, found.edit.new()))
-    return found.edit.what.format(old=old, new=new, is_off=off_by(found.number or 1))
+    parts = [_text(x, lines) for x in found.edit.parts or (found.edit.old, found.edit.new)]
+    return found.edit.what.format(old=parts[0], new=parts[-1], is_off=off_by(found.number or 1))
 
 
 def _worst_entry(row: Row) -> list[str]:

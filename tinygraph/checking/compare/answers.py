@@ -33,65 +33,50 @@ class Answer:
     step: Step
     given: np.ndarray  # as it came
     true: np.ndarray  # the gradient of J
-    scales: tuple[float, ...]  # the multiples of it that are right: 1, and for dZ or dA also m
+    scales: list[float]  # the multiples of it that are right: 1, and for dZ or dA also m
     printed_scale: float  # the one of them that the derivation's line has
     noise: Noise
     dtype: np.dtype  # at whose rounding level it is judged
     leeway: float = 0  # a relative error that is allowed besides rounding
 
+    @np.errstate(all="ignore")
     def __post_init__(self) -> None:
-        self.value = self.given.astype(np.float64)
-        self.size = largest(self.value)
+        self.value, self.eps = self.given.astype(np.float64), float(precision(self.dtype).eps)
+        self.size, self.true_size = largest(self.value), largest(self.true)
         self.peak = int(np.argmax(np.abs(self.value))) if self.size else 0
-
-    @property
-    def eps(self) -> float:
-        return float(precision(self.dtype).eps)
+        self.has_shape = self.value.shape == self.true.shape
+        ratio = self.printed_scale
+        if self.has_shape and self.size and self.true_size:
+            ratio = self.size / self.true_size
+        self.scales.sort(key=lambda scale: abs(np.log(ratio / scale)))
+        right = next((s for s in self.scales if self.accepts(self.value / s)), None)
+        self.is_right = right is not None
+        self.scale = right or self.scales[0]  # the convention that it follows, or comes nearest to
 
     @functools.cached_property
     def tolerance(self) -> np.ndarray:
         """For each entry of the true gradient, the difference that rounding can explain."""
-        floor = 2 * self.eps * largest(self.true) + float(precision(self.dtype).smallest_normal)
-        return MARGIN * (self.noise.of(self.step, self.dtype) + floor) + self.leeway * largest(
-            self.true
-        )
-
-    @functools.cached_property
-    @np.errstate(all="ignore")
-    def nearest_scale(self) -> float:
-        """The convention that the answer follows, or comes nearest to."""
-        if self.value.shape != self.true.shape or not (self.size and largest(self.true)):
-            return self.printed_scale
-        ratio = self.size / largest(self.true)
-        return min(self.scales, key=lambda scale: abs(np.log(ratio / scale)))
-
-    @functools.cached_property
-    def is_right(self) -> bool:
-        if self.value.shape != self.true.shape:
-            return False
-        for scale in sorted(self.scales, key=lambda scale: scale != self.nearest_scale):
-            if self.accepts(self.value / scale):
-                self.nearest_scale = scale
-                return True
-        return False
+        floor = 2 * self.eps * self.true_size + float(precision(self.dtype).smallest_normal)
+        noise = self.noise.of(self.step, self.dtype)
+        return MARGIN * (noise + floor) + self.leeway * self.true_size
 
     def accepts(self, gradient: np.ndarray) -> bool:
         """Whether it is the true gradient, as far as rounding lets anyone tell."""
+        if gradient.shape != self.true.shape:
+            return False
         gap = difference(gradient, self.true)
         # The first test is the usual case, and needs no estimate of the noise.
-        return bool(
-            (gap <= 4 * self.eps * largest(self.true)).all() or (gap <= self.tolerance).all()
-        )
+        return bool((gap <= 4 * self.eps * self.true_size).all() or (gap <= self.tolerance).all())
 
     @functools.cached_property
     def slack(self) -> float:
         """How near another formula must come: within rounding, and far nearer than the truth."""
         noise = np.median(self.tolerance) if self.true.size else 0
-        growth = max(self.nearest_scale, self.size / (largest(self.true) or np.inf))
+        growth = max(self.scale, self.size / (self.true_size or np.inf))
         rounding = 4 * float(noise) * growth + 2 * MARGIN * self.eps * self.size
-        if self.is_right or self.value.shape != self.true.shape:
+        if self.is_right or not self.has_shape:
             return rounding
-        distance = largest(difference(self.value, self.true * self.nearest_scale)) or np.inf
+        distance = largest(difference(self.value, self.true * self.scale)) or np.inf
         # A trifle such as a guard of 1e-8 must not keep a gross mistake from being recognised.
         rounding = max(rounding, UNEXPLAINED * min(distance, self.size))
         return min(rounding, 0.1 * distance, 0.05 * self.size)
@@ -145,14 +130,13 @@ class Judgement:
                     "index, lies behind a cut, or went through plain NumPy on its way in"
                 )
             true = np.zeros(np.shape(step.value)) if step.grad is None else np.asarray(step.grad)
-            scales = (1,) if step.is_parameter or derivation.exact or m == 1 else (m, 1)
+            scales = [1.0] if step.is_parameter or derivation.exact or m == 1 else [m, 1.0]
             own_dtype = coarsest(dtype, value.dtype, true.dtype)
             if not step.is_parameter:
                 dtype = own_dtype  # the lines after this one are computed from it
             printed = m if step.scaled else 1
-            self.answers.append(
-                Answer(key, step, value, true, scales, printed, self.noise, own_dtype, leeway)
-            )
+            answer = Answer(key, step, value, true, scales, printed, self.noise, own_dtype, leeway)
+            self.answers.append(answer)
         self.wrong = sum(not answer.is_right for answer in self.answers)
 
     def names(self) -> dict[Node, str]:

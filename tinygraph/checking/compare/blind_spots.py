@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...engine.node import Node
-from ...engine.op import Array
 from ...formulas.steps import Step
 from ...graph.build import constant
 from ...graph.rewrite import substitute
@@ -27,17 +26,14 @@ def blind_spots(lines: Lines, answers: Sequence[Answer]) -> dict[str, list[Answe
     found = {}
     mistakes = itertools.chain(_lost_penalties(lines), _inputs_for_outputs(lines))
     for step, line, words in itertools.islice(mistakes, MOST_TRIES):
-        new = lines.rerun(lines.right, {}, {step: line})
+        new = lines.rerun(lines.right, {}, {step: line}, lines.order)
         reached = {a: new[name] for a in answers if (name := a.step.gradient_symbol.name) in new}
-        if reached and all(map(_would_pass, reached, reached.values())):
+        if reached and all(
+            x is not None and a.is_right and a.true.any() and a.accepts(x / a.printed_scale)
+            for a, x in reached.items()
+        ):
             found[f"{words} in {step.key}"] = list(reached)
     return found
-
-
-def _would_pass(answer: Answer, value: Array | None) -> bool:
-    if value is None or value.shape != answer.true.shape or not answer.true.any():
-        return False
-    return answer.is_right and answer.accepts(value / answer.printed_scale)
 
 
 def _lost_penalties(lines: Lines) -> Iterator[tuple[Step, Node, str]]:
@@ -49,7 +45,7 @@ def _lost_penalties(lines: Lines) -> Iterator[tuple[Step, Node, str]]:
                 continue
             value, whole = lines.evaluate(term), lines.derivation.gradient(step)
             if value is not None and 0 < largest(value) < 1e-3 * largest(whole):
-                without = substitute(line, {term: spread(constant(0.0), term)})
+                without = substitute(line, {term: spread(0.0, term)})
                 yield step, without, f"the lack of the penalty {lines.derivation.text(term)}"
 
 

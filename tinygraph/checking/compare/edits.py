@@ -1,60 +1,77 @@
-"""An edit of a formula, and the tools to take formulas apart and put them together."""
+"""The tools to take formulas apart and to put them together in other ways.
+
+An edit may ask for a product whose shapes do not fit. Building it raises no error, but gives
+`MISFIT`, and so does all that is built from that.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...engine.node import Node
+from ...engine.op import Op
 from ...formulas.expressions import Symbol
-from ...graph.build import call, is_constant, with_args
-from ...graph.primitive import op_name
-from .activations import Activation
-from .lines import Lines
+from ...graph.build import call, constant, is_constant, with_args
+from ...graph.primitive import facts, op_name
+from ...graph.rewrite import fold
 
 MOST_FACTORS = 5  # of a product whose factors are regrouped
 HARMLESS = ""  # the cause of a change that is no mistake
-MISFIT = ValueError, TypeError  # building an edit raises these if its shapes or dtypes do not fit
+STANDS_FOR = "{new} stands where {old} belongs"
+COMPARISONS = "greater", "less", "greater_equal", "less_equal"
+MISFIT = Symbol("(misfit)", np.float64(0))
 
 # An edit may hold this unknown number, which is then worked out from the learner's answer.
 NUMBER = Symbol("?", np.float64(0))
 
 
 class Edit(NamedTuple):
-    """Put `new()` in the place of `old`."""
+    """Put `new` in the place of `old`."""
 
     cause: str
     what: str  # the mistake in words, where {old} stands for the right part and {new} for theirs
     old: Node
-    new: Callable[[], Node]
-    parts: tuple[Node, Node] | None = None  # smaller parts to quote as {old} and {new}
+    new: Node
+    parts: Sequence[Node] = ()  # smaller parts to quote as {old}, and perhaps as {new}
     has_formula: bool = True  # false if `new` is nothing that a person would write
     trial: float = 0  # if `new` holds NUMBER, a typical value of it
-
-
-class Scope(NamedTuple):
-    """What the learner had at hand when writing a line."""
-
-    lines: Lines
-    arrays: Sequence[Symbol]
-    sizes: Sequence[int]
-    activations: Sequence[Activation]
 
 
 def is_op(node: Node, *names: str) -> bool:
     return op_name(node) in names
 
 
-def later(op: str, *args: object, **settings: object) -> Callable[[], Node]:
-    return functools.partial(call, op, *args, **settings)
+def make(op: Op | str, *args: Node | float, **settings: object) -> Node:
+    try:
+        return MISFIT if MISFIT in args else call(op, *args, **settings)
+    except (ValueError, TypeError):
+        return MISFIT
 
 
-def kept(node: Node) -> Callable[[], Node]:
-    return lambda: node
+def takes_any_shape(node: Node) -> bool:
+    """Other ops have settings or indices that were checked against one shape of operand only."""
+    op = facts(node)
+    return op.elementwise or op.reduces or (op.shape is not None and not op.selects)
+
+
+def rebuilt(node: Node, args: Sequence[Node]) -> Node:
+    """The same op on other arguments, which may have other shapes."""
+    if MISFIT not in args and all(new.shape == old.shape for new, old in zip(args, node.args)):
+        return with_args(node, args)
+    return make(facts(node), *args, **node.settings) if takes_any_shape(node) else MISFIT
+
+
+def with_operand(node: Node, i: int, new: Node) -> Node:
+    return rebuilt(node, [*node.args[:i], new, *node.args[i + 1 :]])
+
+
+def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    return fold([root], rebuilt, dict(replacements))[root]
 
 
 def factors(node: Node) -> list[Node]:
@@ -66,7 +83,7 @@ def factors(node: Node) -> list[Node]:
         if is_op(part, "multiply"):
             stack += part.args[::-1]
         elif is_op(part, "divide") and not is_constant(part.args[0]):
-            stack += call("divide", 1, part.args[1]), part.args[0]
+            stack += make("divide", 1, part.args[1]), part.args[0]
         else:
             found.append(part)
     return found + stack[::-1]
@@ -87,16 +104,22 @@ def terms(node: Node) -> list[Node]:
 def product(parts: Sequence[Node]) -> Node:
     def times(a: Node, b: Node) -> Node:
         is_inverse = is_op(b, "divide") and b.args[0].weak and b.args[0].value == 1
-        return call("divide", a, b.args[1]) if is_inverse else call("multiply", a, b)
+        return make("divide", a, b.args[1]) if is_inverse else make("multiply", a, b)
 
     return functools.reduce(times, parts)
 
 
-def splits(parts: Sequence[Node]) -> Iterator[tuple[list[Node], list[Node]]]:
-    """Each way to choose some of the parts but not all: the chosen ones, and the rest."""
+def total(parts: Iterable[Node]) -> Node:
+    return functools.reduce(functools.partial(make, "add"), parts)
+
+
+def splits(node: Node) -> Iterator[tuple[Node, Node]]:
+    """Each way to read a product as one of two parts."""
+    parts = factors(node)
     for count in range(1, len(parts) if len(parts) <= MOST_FACTORS else 2):
         for chosen in itertools.combinations(range(len(parts)), count):
-            yield [parts[i] for i in chosen], [p for i, p in enumerate(parts) if i not in chosen]
+            rest = [part for i, part in enumerate(parts) if i not in chosen]
+            yield product([parts[i] for i in chosen]), product(rest)
 
 
 def transposed(node: Node) -> Node:
@@ -104,20 +127,21 @@ def transposed(node: Node) -> Node:
         return node.args[0]
     if (rank := len(node.shape)) < 2:
         return node
-    return call("transpose", node, axes=(*range(rank - 2), rank - 1, rank - 2))
+    return make("transpose", node, axes=(*range(rank - 2), rank - 1, rank - 2))
 
 
 def negated(node: Node) -> Node:
     if is_op(node, "subtract"):
         return with_args(node, node.args[::-1])
     if node.dtype == bool:
-        return call("multiply", -1, node)
-    return node.args[0] if is_op(node, "negative") else call("negative", node)
+        return make("multiply", -1, node)
+    return node.args[0] if is_op(node, "negative") else make("negative", node)
 
 
-def spread(node: Node, like: Node) -> Node:
-    """`node`, in the shape of the part that it replaces."""
-    return node if node.shape == like.shape else call("broadcast_to", node, shape=like.shape)
+def spread(x: Node | float, like: Node) -> Node:
+    """`x`, in the shape of the part that it replaces."""
+    node = x if isinstance(x, Node) else constant(x)
+    return node if node.shape == like.shape else make("broadcast_to", node, shape=like.shape)
 
 
 def could_replace(other: Node, node: Node) -> bool:

@@ -13,9 +13,8 @@ from ...formulas.numbers import numeric_pass
 from ...graph.primitive import facts, op_name
 from ...graph.rewrite import fold
 from ...graph.routed import as_written, history, written_args
-from ...ops.basic.shapes import stop_gradient
 from ...safeguards.patterns import tensor
-from ..rounding import largest, relative_error
+from ..rounding import relative_error
 from .answers import Judgement
 from .diagnosis import LARGEST_GUARD
 
@@ -31,7 +30,7 @@ def allow_for_guards(strict: Judgement) -> tuple[Judgement, list[str]]:
     if not strict.wrong:
         return strict, []
     J, given, judged = strict.derivation.J, strict.given, strict
-    left_out, others = _find_guards(J, {node for node, _ in given.values()})
+    left_out, others = _find_guards(J)
     try:
         bare = _without(J, left_out)
         rest = _effect(bare[J], _without(bare[J], {bare[x] for x in others}))
@@ -46,8 +45,10 @@ def allow_for_guards(strict: Judgement) -> tuple[Judgement, list[str]]:
         judged.original = {new: old for old, new in reversed(bare.items())}
     elif leeway:
         judged = Judgement(strict.derivation, given, leeway, strict.noise)
-    if judged.wrong >= strict.wrong:
-        return judged if judged.wrong == strict.wrong else strict, []
+    if judged.wrong > strict.wrong or not all(np.isfinite(x.true).all() for x in judged.answers):
+        return strict, []
+    if judged.wrong == strict.wrong:  # the causes are easier to find without the guards
+        return judged, []
     size = max(_effect(J, bare), leeway / 3)
     return judged, [f"A guard moves the gradient by about {size:.0e}. It is fine to ignore it."]
 
@@ -64,10 +65,9 @@ def _bound(node: Node) -> int | None:
     return None
 
 
-def _find_guards(J: Node, compared: Container[Node]) -> tuple[list[Node], list[Node]]:
-    """Those that a derivation leaves out altogether, and the others.
+def _find_guards(J: Node) -> tuple[list[Node], list[Node]]:
+    """Those of logarithms, which a derivation leaves out altogether, and the others.
 
-    The first are the guards of logarithms, and the maximum that is subtracted before a softmax.
     The others, such as the `eps` of a normalisation, change arrays that the backward pass reads.
     """
     nodes = [x for x in history([J]) if x.requires_grad]
@@ -75,12 +75,7 @@ def _find_guards(J: Node, compared: Container[Node]) -> tuple[list[Node], list[N
     logs = [x for x in nodes if op_name(as_written(x)) in LOGARITHMS]
     in_logs = set(topological_order(logs, inside, written_args))
     guards = [x for x in nodes if _bound(x) is not None]
-    left_out = [x for x in guards if x in in_logs]
-    if maxima := [x for x in nodes if op_name(x) == "max" and x not in compared]:
-        grads = numeric_pass(J).total
-        size = lambda x: largest(grads[x]) if x in grads else 0
-        left_out += [x for x in maxima if size(x) < 1e3 * np.finfo(x.dtype).eps * size(x.args[0])]
-    return left_out, [x for x in guards if x not in in_logs]
+    return [x for x in guards if x in in_logs], [x for x in guards if x not in in_logs]
 
 
 @np.errstate(all="ignore")
@@ -97,8 +92,7 @@ def _without(J: Node, guards: Container[Node]) -> dict[Node, Node]:
             if facts(node).selects or (not operands[i] and (i or op_name(node) == "add")):
                 return args[1 - i]
         with gradients_flow(node.requires_grad):
-            new = facts(written)(*operands, **written.settings)
-            new = (stop_gradient(new) if node in guards and op_name(node) == "max" else new).node
+            new = facts(written)(*operands, **written.settings).node
         new.place = node.place
         return new
 

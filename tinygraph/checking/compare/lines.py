@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from ...engine.op import Array
 from ...formulas.derivation import Derivation
 from ...formulas.expressions import Symbol
 from ...formulas.steps import Step
-from ...graph.build import Sharing, call, infer_shape, with_args
+from ...graph.build import Sharing, infer_shape
 from ...graph.primitive import facts, op_name
 from ...graph.rewrite import compute, fold, rewrite
+from .edits import takes_any_shape, total
 
 Formulas = dict[Step, Node]  # the right-hand side of each gradient's line
 Values = dict[str, Array | None]  # by symbol; None for a line that could not be computed
@@ -37,23 +38,25 @@ class Lines:
         self.position = {step: i for i, step in enumerate(self.order)}
         self.by_gradient = {step.gradient_symbol.name: step for step in self.order}
         self.by_symbol = {step.symbol.name: step for step in derivation.steps}
+        self.sizes = sorted({n for step in derivation.steps for n in step.node.shape} - {0, 1})
         self.users: dict[Node, list[Step]] = {}  # the lines in which each part occurs
         for step, formula in self.right.items():
             for node in topological_order([formula]):
                 self.users.setdefault(node, []).append(step)
         self.values: Values = dict(derivation.values)  # of the right backward pass
         self.work = 0
+
         live = {name for name, step in self.by_symbol.items() if step.node.requires_grad}
         self._varying = live | self.by_gradient.keys()
+        self._most_entries = max(2 * max(t.size for t in derivation.graph.nodes), 10**5)
         self._reads_gradient: dict[Node, bool] = {}
         self._is_fixed: dict[Node, bool] = {}
+        self._symbols: dict[Node, set[str]] = {}
+        self._plans: dict[Node, list[Node]] = {}
         # Parts that read no gradient are the same after any edit, and are computed once.
         parts = topological_order([*self.right.values(), *self.forward.values()])
         self._forward_parts = {x for x in parts if not self.reads_gradient(x)}
         self._known: dict[Node, Array | None] = {}
-        self._plans: dict[Node, list[Node]] = {}
-        self._most_entries = max(2 * max(t.size for t in derivation.graph.nodes), 10**5)
-        self._symbols: dict[Node, set[str]] = {}
 
     def share(self, root: Node) -> Node:
         """Make equal parts of all lines one node, so that one edit can reach them all."""
@@ -105,19 +108,16 @@ class Lines:
 
     @np.errstate(all="ignore")
     def rerun(
-        self, formulas: Formulas, values: Values, changes: Formulas, path: Sequence[Step] = ()
+        self, formulas: Formulas, values: Values, changes: Formulas, path: Sequence[Step]
     ) -> Values:
-        """The values that differ from `values` once `changes` are made.
-
-        If a `path` is given, only its lines are run, and only until one of them fails.
-        """
+        """What `changes` make of the `values` on `path`, up to the first line that fails."""
         new: Values = {}
         current = dict(values)
-        for step in path or self.order:
+        for step in path:
             if step in changes or (new and not new.keys().isdisjoint(self.symbols(formulas[step]))):
                 value = self.evaluate(changes.get(step) or formulas[step], current)
                 new[step.gradient_symbol.name] = current[step.gradient_symbol.name] = value
-                if value is None and path:
+                if value is None:
                     break
         return new
 
@@ -160,27 +160,3 @@ class Lines:
             return compute(node, args)
         except Exception:  # a user's op may raise anything
             return None
-
-
-def total(terms: Iterable[Node]) -> Node:
-    return functools.reduce(functools.partial(call, "add"), terms)
-
-
-def takes_any_shape(node: Node) -> bool:
-    """Other ops have settings or indices that were checked against one shape of operand only."""
-    op = facts(node)
-    return op.elementwise or op.reduces or (op.shape is not None and not op.selects)
-
-
-def rebuilt(node: Node, args: Sequence[Node]) -> Node:
-    """The same op on other arguments. Raises ValueError if their shapes do not fit."""
-    if all(new.shape == old.shape for new, old in zip(args, node.args)):
-        return with_args(node, args)
-    if not takes_any_shape(node):
-        raise ValueError(f"{facts(node).name} was recorded for other shapes")
-    return call(facts(node), *args, **node.settings)
-
-
-def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
-    """As `substitute`, but a replacement may have another shape."""
-    return fold([root], rebuilt, dict(replacements))[root]
