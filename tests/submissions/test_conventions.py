@@ -24,10 +24,6 @@ def test_a_loss_that_was_assumed_is_named(tmp_path):
     assert "the cross-entropy was assumed, divided by 7" in report
 
 
-def test_a_loop_that_passes_says_that_one_step_was_checked(tmp_path):
-    assert "One step" in result_for(tmp_path, "a.py", CONVENTIONS["a training loop"][0]).report
-
-
 def test_two_mistakes_have_a_line_each_and_the_rest_inherits(tmp_path):
     source = CONVENTIONS["a dict as the cache"][0].replace("(1 - A1**2)", "(1 + A1**2)")
     source = source.replace('"dW2": dZ2', '"dW2": 2 * dZ2')

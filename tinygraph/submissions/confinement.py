@@ -94,7 +94,12 @@ def _landlock(writable: Sequence[str], readable: Sequence[str]) -> None:
 
 
 def _audit(writable: tuple[str, ...], readable: tuple[str, ...]) -> None:
+    os.close(first_free := os.open(os.devnull, os.O_RDONLY))
+
     def require(path: object, folders: tuple[str, ...], verb: str) -> None:
+        # A made-up number in place of a file's name would open, and then close, the result's pipe.
+        if isinstance(path, int) and path < first_free:
+            raise OSError(f"{path} is not the name of a file")
         if isinstance(path, str | bytes | os.PathLike) and path != os.devnull:
             real = Path(os.path.realpath(os.fsdecode(path)))
             if not any(real.is_relative_to(folder) for folder in folders):

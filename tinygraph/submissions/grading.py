@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator
 from types import FunctionType
@@ -31,9 +32,10 @@ from .loading import Program, Sources
 from .reading import Broken, Unusable
 from .results import ADVICE, Task
 from .slicing import needed_for
+from .updates import check_step
 
 USUAL_NAME = "backward_propagation"
-ONE_STEP = "One step of the loop was checked, and not how steps add up, as over a mini-batch."
+MOST_STEPS = 3  # ways to run the training step that are tried
 MOST_PLANS = 8
 ONE_ENTRY = re.compile("only 0-dimensional|element with a sequence")  # in NumPy's errors
 NO_INTEGER = re.compile("'float' object cannot be interpreted|a single integer|valid indices")
@@ -49,6 +51,7 @@ class Grader:
         self._modernised: set[tuple[str, str, int]] = set()
         self._unclipped: set[FunctionType] = set()
         self._covered: set[tuple[str, str]] = set()  # the functions that have run in a check
+        self._steps: set[str] = set()  # the titles of the training steps that have been tried
 
     def reports(self) -> Iterator[tuple[str, bool, Checked]]:
         """Each backward pass's name, whether it must be checked, and the report on it."""
@@ -111,13 +114,28 @@ class Grader:
         if error := self._broken(attempt.error):
             return syntax_error(error)
         report = report_on(attempt, self._is_own_fault(attempt), self.task.pictures)
-        if report.ok and attempt.trial and attempt.trial.calls[0].function in loops:
-            report.notes.append(ONE_STEP)
         if report.ok or report.is_proved:
             self._covered |= {(c.co_filename, c.co_qualname) for c, _ in attempt.watch.lines}
+            if report.ok and not self.task.function:
+                return self._with_training_step(report, unit, attempt)
         elif report.status == "unusable" and is_usual and (other := self._against_network(unit)).ok:
             return other
         return self._with_reason(report, attempt.error)
+
+    def _with_training_step(self, report: Checked, unit: Unit, right: Attempt) -> Checked:
+        """The report on the step that uses these right gradients, if that is wrong."""
+        plans = list(itertools.islice(self.finder.training_steps(unit), MOST_STEPS))
+        if any(plan.title in self._steps for plan in plans):  # several layers share one step
+            return report
+        self._steps.update(plan.title for plan in plans)
+        for plan in plans:
+            step = check_step(plan.step(), self._search(plan, unit), unit.function, right)
+            if step is not None:
+                step.notes.append(f"The gradients that {unit.name} works out are right.")
+                return step if step.rows else report
+        if plans:
+            report.notes.append(f"Not judged: how {plans[0].title} adds up and applies gradients.")
+        return report
 
     def _has_usual_arguments(self, unit: Unit) -> bool:
         """Whether it can be called as `net.check` calls a function."""

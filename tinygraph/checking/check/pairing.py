@@ -42,6 +42,7 @@ def variables(trial: Trial) -> dict[Path, np.ndarray]:
             seen.add(id(x))
         else:
             fits = role in ("weight", "bias") or (isinstance(x, float) and len(path) == 1)
+            fits &= not (isinstance(x, int) and path[-1] in ("B", "W") and x > 1)  # sizes
         if fits and role != "gradient" and not isinstance(x, bool):
             found[path] = np.asarray(x, float)
     return found

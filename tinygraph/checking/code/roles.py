@@ -37,7 +37,8 @@ ROLES = {
     r"|architecture|structure|topology|per_layer)",
     "settings": r"\w*(hyper_?|h|conv_|pool_|[blg]n_|dropout_)param(s|eters)?|config",
     "weights": r"(\w+_)?(params?|param\w*?ters?|parametr\w+)(_values)?|model|net|network",
-    "optimizer": r"(m|v|s|mem|prev|last|old|best)_?(hat_)?d?(w|b|weights?|bias(es)?)([_\d]\w*)?"
+    "optimizer": r"(m|v|s|mem|prev|last|old|best|sum|total|acc|avg)_?(hat_)?"
+    r"d?(w|b|weights?|bias(es)?)([_\d]\w*)?"
     rf"|{PART}(momentums?|velocit(y|ies)|adam|moments?|updates?|masks?){REST}",
     "bias": rf"{PART}(b|bias|biases){REST}|b[a-z]{{1,2}}\d*|beta",
     "weight": rf"{PART}(w|weights?|wts?|thetas?|kernels?|filters?|syn|synapses?){REST}"

@@ -31,9 +31,15 @@ class Plan:
     loop: Loop | None = None  # if the one call is a pass through this loop
     holders: list[FunctionType] = field(default_factory=list)  # the function with the loop, if any
 
+    def step(self) -> FunctionType:
+        """The function that is called last."""
+        return self.calls[-1][0]
+
     @property
     def title(self) -> str:
-        return _title(self.holders[0], self.owner) if self.holders else "the training loop"
+        if self.loop and not self.holders:
+            return "the training loop"
+        return _title(self.holders[0] if self.holders else self.step(), self.owner)
 
 
 @dataclass(eq=False)
@@ -66,7 +72,13 @@ class Finder:
             for f, _ in self.members
             if direct.intersection(self.reach(f)) and f.__name__ != "__init__"
         }
-        self.loops = list(self._loops())
+        loops = list(self._loops())
+        holders = {f for plan in loops for f in plan.holders}
+        # A loop over settings, each of which is trained in full, is not one step.
+        self.outer_loops = [
+            plan for plan in loops if holders.difference(plan.holders) & {*self.reach(plan.step())}
+        ]
+        self.loops = [plan for plan in loops if plan not in self.outer_loops]
         self.looping = {f.__name__ for plan in self.loops for f in plan.holders}
 
     @functools.cached_property
@@ -91,20 +103,33 @@ class Finder:
         )
 
     def _loops(self) -> Iterator[Plan]:
-        found: list[tuple[Loop, type | None, list[FunctionType]]] = []
         for f, owner in self.members:
             tree, origin = definition(f.__code__), f.__code__.co_filename
             if tree and self.program.owns(f) and not is_pass(f):
-                found += [(loop, owner, [f]) for loop in loops_in(tree.body, origin, self.trains)]
+                yield from (
+                    self._plan(x, owner, [f]) for x in loops_in(tree.body, origin, self.trains)
+                )
         for node, origin in self.program.statements:
-            found += [(loop, None, []) for loop in loops_in([node], origin, self.trains)]
-        looping = {f for _, _, holders in found for f in holders}
-        for loop, owner, holders in found:
-            name = holders[0].__qualname__ if holders else "<module>"
-            step = loop.function(name, self.program.scope, self.trains)
-            # A loop over settings, each of which is trained in full, is not one step.
-            if looping.difference(holders).isdisjoint(self.reach(step)):
-                yield Plan([(step, "step")], owner, loop, holders)
+            yield from (self._plan(x, None, []) for x in loops_in([node], origin, self.trains))
+
+    def _plan(self, loop: Loop, owner: type | None, holders: list[FunctionType]) -> Plan:
+        name = holders[0].__qualname__ if holders else "<module>"
+        step = loop.function(name, self.program.scope, self.trains)
+        return Plan([(step, "step")], owner, loop, holders)
+
+    def training_steps(self, unit: Unit) -> Iterator[Plan]:
+        """The ways to run a backward pass up to the update of the weights, the smallest first."""
+        outer = [plan for plan in self.outer_loops if unit.function in self.reach(plan.step())]
+        plans = [plan for plan in unit.plans + unit.second_opinions if plan.calls[0][1] == "step"]
+        updates = [plan for plan in unit.second_opinions if plan.calls[-1][1] == "update"]
+        for plan in plans + outer + updates:
+            if plan.loop and not self._updates(plan):
+                plan = self._plan(plan.loop.whole(), plan.owner, plan.holders)
+            if self._updates(plan):
+                yield plan
+
+    def _updates(self, plan: Plan) -> bool:
+        return updates_weights(nodes(*self.reach(plan.step())))
 
     def units(self, only: str | None = None) -> list[Unit]:
         """Those that call others come first, since checking them checks the others too."""
@@ -127,7 +152,7 @@ class Finder:
             if self._is_step(f) and f not in functions
         ]
         loops = [
-            Unit(plan.title, plan.calls[0][0], [plan], required=False)
+            Unit(plan.title, plan.step(), [plan], required=False)
             for plan in self.loops
             if not only or any((f, plan.owner) in own for f in plan.holders)
         ]
@@ -172,7 +197,7 @@ class Finder:
             and not is_backward(f)
             and self._is_step(f)
         ]
-        found = [plan for plan in self.loops + steps if function in self.reach(plan.calls[0][0])]
+        found = [plan for plan in self.loops + steps if function in self.reach(plan.step())]
         return sorted(found, key=lambda plan: (plan.owner is not owner, bool(plan.loop)))[:3]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 
 from ...checking.code.roles import LEARNED, called, role_of
@@ -21,6 +21,12 @@ class Loop:
     before: list[ast.stmt]  # what leads up to the first pass, enclosing loops included
     body: list[ast.stmt]
     start: ast.stmt  # the outermost statement that holds the loop
+    rest: Sequence[ast.stmt]  # the loop's own statement, and those after it in its block
+
+    def whole(self) -> Loop:
+        """All its passes and what follows them, as for a sum over a mini-batch and its update."""
+        before = self.before[: len(self.before) - len(_first_pass(self.rest[0]))]
+        return replace(self, before=before, body=list(self.rest))
 
     def function(self, name: str, scope: dict[str, object], trains: Trains) -> FunctionType:
         """What follows the update is left out. A line that only reports progress may fail."""
@@ -50,23 +56,23 @@ def loops_in(block: Sequence[ast.stmt], origin: str, trains: Trains) -> Iterator
         if isinstance(statement, ast.FunctionDef | ast.ClassDef) or not trains(statement):
             continue
         is_loop = isinstance(statement, ast.For | ast.While)
-        if is_loop and _is_over_layers(statement):
+        if is_loop and is_over_layers(statement):
             continue
         before = [*block[:i], *_first_pass(statement)]
         parts = [getattr(statement, part, []) for part in ("body", "orelse")]
         parts += [handler.body for handler in getattr(statement, "handlers", ())]
         inner = [loop for part in parts for loop in loops_in(part, origin, trains)]
         for loop in inner:
-            yield Loop(origin, before + loop.before, loop.body, statement)
+            yield replace(loop, before=before + loop.before, start=statement)
         if is_loop and not any(map(_has_forward_pass, inner)):
-            yield Loop(origin, before, parts[0], statement)
+            yield Loop(origin, before, parts[0], statement, block[i:])
 
 
 def _has_forward_pass(loop: Loop) -> bool:
     return sum(isinstance(node, ast.Call) for s in loop.body for node in ast.walk(s)) > 0
 
 
-def _is_over_layers(loop: ast.stmt) -> bool:
+def is_over_layers(loop: ast.stmt) -> bool:
     """Whether the loop runs over weights, or its counter picks them."""
     if not isinstance(loop, ast.For):
         return False

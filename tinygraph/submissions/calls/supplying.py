@@ -137,8 +137,9 @@ class FileExamples(Examples):
                 return E / E.sum(axis, keepdims=True) if E.shape[axis:][:1] > (1,) else E / (1 + E)
             case "pairs":
                 one = self.choose("one example", ONE_EXAMPLE)
-                X = np.random.default_rng(0).normal(size=[self.size(x) for x in one])
-                return [(X, self.labels(tuple(self.size(x) for x in one.replace("n", "k"))))]
+                count = 2 if self.chosen.get("pairs") else 1
+                X = np.random.default_rng(0).normal(size=[count, *map(self.size, one)])
+                return [(x, self.labels(tuple(map(self.size, one.replace("n", "k"))))) for x in X]
             case "examples" | "batch":
                 return self.size("m")
             case "inputs" | "outputs":
