@@ -173,7 +173,7 @@ POSITIVE, UNIT = (0.3, 2.0), (0.1, 0.9)
 # Entry by entry
 calls(numpy("negative positive abs fabs square exp exp2 expm1 sin cos arctan sinh"), "x", *UNARY)
 calls(numpy("cosh tanh arcsinh deg2rad rad2deg radians degrees sinc copy real conj"), "x", *UNARY)
-calls(numpy("sign floor ceil rint trunc round isfinite isinf isnan"), "x", *UNARY)
+calls(numpy("sign floor ceil rint trunc fix round isfinite isinf isnan"), "x", *UNARY)
 calls(numpy("log log2 log10 log1p sqrt cbrt reciprocal"), "x", *UNARY, span=POSITIVE)
 calls(numpy("tan arcsin arccos arctanh"), "x", *UNARY, span=(-0.9, 0.9))
 calls("np.arccosh", "x", *UNARY, span=(1.2, 3))
@@ -220,7 +220,7 @@ rows("x.astype(np.float64); np.astype(x, int); x.astype(bool)", [M])
 rows("tg.stop_gradient(np.floor(x)) * x IS np.floor(x) * x", [M])
 rows("np.heaviside(x * mask, y); np.piecewise(x, [x > 0], [np.exp])", [M, (3,)])
 rows("np.piecewise(x, [x < -1, x < 0], [2, np.multiply, lambda x, k: k - x], 3)", [M], [S])
-rows("np.imag(x) + x * np.isrealobj(x) * (not np.iscomplexobj(x))", [M])
+rows("np.imag(x) + np.real_if_close(x) * np.isrealobj(x) * (not np.iscomplexobj(x))", [M])
 rows("x.astype(np.result_type(x, 1.0, np.float32)); np.logaddexp.reduce(x, -1)", [M])
 
 # Activations and losses
@@ -270,6 +270,7 @@ for name in [
     rows(f"np.{name}(x, -2); np.{name}(x, axis=(2, 0), keepdims=True)", [T])
     rows(f"np.{name}(a=x, axis=1)", [(0, 2)])
 calls(numpy("nansum nanmean nanmax nanmin nanvar nanstd"), "holes(x), axis=1", [(2, 5)])
+calls(numpy("nanprod nancumsum nancumprod"), "holes(x), axis=1", [(2, 5)])
 rows("np.sum(x, 0), np.prod(x, 0), np.sum(x, ()), np.max(x, 0, initial=1)", [(0, 2)])
 rows("np.amax(x), np.amin(x, 0); x.sum(0), x.mean(), x.prod(1), x.max(0), x.min(), x.std(1)", [M])
 rows("np.all(x > -1, 0), np.any(x > 1), (x > 0).all(), np.count_nonzero(x > 0, 1)", [M])
@@ -322,6 +323,9 @@ rows("np.take_along_axis(x, np.array([[2, 2, 0, 1]]), 1)", [M])
 rows("np.digitize(x, np.sort(y), True); np.bincount([3, 0, 3, 1, 1], y, 6)", [M, V])
 rows("np.bincount(np.argsort(x) // 2), np.bincount(x > 0, x)", [V])
 rows("np.maximum.accumulate(x), np.minimum.accumulate(x, axis=-1)", [T], [(0,)])
+rows(
+    "np.nanquantile(holes(x), y, 1); np.nanpercentile(holes(x), 90 * y)", [(3, 5), (2,)], span=UNIT
+)
 rows("np.nanmedian(holes(x)); np.nanmedian(holes(x), 1, keepdims=True)", [(3, 5)])
 
 # Indexing and assignment
@@ -391,6 +395,12 @@ rows("np.pad(x, (7, 4), 'symmetric', reflect_type='odd')", [M], [(1,)])
 rows("np.pad(x, 4, 'reflect', reflect_type='odd'); np.pad(x, 2, 'mean', stat_length=(1, 2))", [M])
 rows("np.pad(x, 2, 'linear_ramp', end_values=(1, -1))", [M])
 
+rows("np.resize(x, (3, 5)); np.fft.fftshift(x), np.fft.ifftshift(x, 1); np.extract(mask, x)", [M])
+rows("la.diagonal(x, offset=1), la.matrix_transpose(x); np.apply_over_axes(np.sum, x, [0, 2])", [T])
+rows(
+    "np.diag(x), np.diag(x, -1), np.diag(x, 3), np.trace(x, 1); np.insert(x, 0, y, 1)", [(3, 3), S]
+)
+
 # Joining and splitting
 rows("np.concatenate([x, y, x], -1); np.concat((x, y), None); np.hstack([x, y])", [M, (2, 1)])
 rows("np.concatenate([x, np.ones((1, 3)), y]); np.vstack([x, y]); np.append(x, y, 0)", [M, (0, 3)])
@@ -416,6 +426,8 @@ rows("np.ones((4, 2), x.dtype) @ x; np.dot(a=x, b=[1, 2, 3]); np.dot(x, 2.0)", [
 rows("np.dot(x, y); np.inner(x, y); np.outer(x, y); np.kron(x, y)", [S, M])
 rows("np.inner(x, y); np.outer(x, y); np.kron(x, y); np.vecdot(x, y)", [M, (3,)], [T, (3, 4)])
 rows("np.vdot(x, y); np.add.outer(x, y), np.subtract.outer(x, y), np.multiply.outer(x, y)", [M, M])
+calls(numpy("divide.outer power.outer maximum.outer minimum.outer"), "x, y", [M, (2,)], span=UNIT)
+rows("la.outer(x, y), la.cross(x, y), la.matmul(x, y), la.tensordot(x, y, axes=1)", [(3,), (3,)])
 rows("np.vecdot(x, y, axis=0); la.vecdot(x, y)", [M, M])
 rows(
     "np.tensordot(x, y); np.tensordot(x, y, 0); np.tensordot(x, y, ([0, 2], [2, 1]))",
@@ -467,6 +479,8 @@ rows(
 rows(
     "np.logspace(x, y, 3); np.logspace(0, x, 2, False, y * y + 1, axis=-1)", [S, S], [(2, 1), (3,)]
 )
+rows("np.geomspace(x, y, 4); np.geomspace(2, x, 2, False) * y", [S, (2,)], span=POSITIVE)
+rows("np.polyadd(x, y), np.polysub(y, x); np.polyder(x, 2), np.polyint(y)", [V, (3,)])
 rows("np.vander(x); np.vander(x * [1, 0, 1], 4, True)", [(3,)])
 rows("np.polyfit(x, y, 2); np.polyfit(x, y, 1, w=x + 2, cov=True)", [V, V], [V, (5, 2)])
 rows(
@@ -478,6 +492,7 @@ SQUARE = [(3, 3)], [(2, 2, 2)], [(1, 1)]
 ANY = [(3, 3)], [(4, 2)], [(2, 4)], [(2, 3, 2)]
 rows("la.inv(boosted(x)); la.det(x); la.slogdet(boosted(x)), la.slogdet(-boosted(x))", *SQUARE)
 rows("la.det(x[[0, 1, 1]]); la.det(x * [1, 0, 0] + y * 0); la.det(x[:0, :0])", [(3, 3), S])
+rows("la.tensorinv(boosted(x).reshape(4, 2, 2), 1)", [(4, 4)])
 rows("la.solve(boosted(x), y)", [(3, 3), (3,)], [(2, 3, 3), (3,)], [(3, 3), (2, 3, 2)])
 rows("la.cholesky(boosted(x)); la.cholesky(boosted(x), upper=True); la.eigvalsh(x, 'U')", *SQUARE)
 rows("la.cholesky(gram(x)); la.eigh(x); la.eigh(x, UPLO='U').eigenvectors", *SQUARE)
@@ -543,6 +558,7 @@ rows("stats.zscore(x, 1); stats.zscore(x, None, 1)", [M])
 rows("np.nan_to_num(stats.zscore(holes(x), nan_policy='omit'))", [(7,)])
 
 rows("sla.inv(boosted(x)), sla.det(x); sla.expm(x); sla.cholesky(boosted(x))", *SQUARE[:2])
+rows("sla.norm(x), sla.norm(x, 1, 0); sla.svd(x, False); sla.pinv(x)", [(3, 2)])
 rows("np.tril(sla.cho_factor(boosted(x), lower=True)[0])", [(3, 3)])
 for call in [
     "sla.cho_solve(sla.cho_factor(boosted(x)), y)", "sla.cho_solve((boosted(x), True), y)",

@@ -6,12 +6,13 @@ from op_table import NAMES
 from oracles import assert_close
 
 import tinygraph as tg
+import tinygraph.numpy
 
 X = np.array([[0.3, -1.2, 0.7], [1.1, 0.4, -0.6]])
 
 
 def assert_as_numpy(expression, x):
-    f = eval(f"lambda x: ({expression})", dict(NAMES))
+    f = eval(f"lambda x: ({expression})", {**NAMES, "tnp": tinygraph.numpy})
     tensor = tg.parameter(x) if x.dtype.kind == "f" else tg.Tensor(x)
     assert_close(f(tensor), f(x), 1e-6 if x.dtype == np.float32 else 1e-13, same_dtype=True)
 
@@ -30,3 +31,29 @@ def assert_as_numpy(expression, x):
 )
 def test_arguments_by_position_and_defaults_spelled_out(expression):
     assert_as_numpy(expression, X)
+
+
+@pytest.mark.parametrize(
+    ("expression", "x"),
+    [
+        ("np.insert(x, 0, 2.5), np.insert(x, [1], [7])", np.uint8([3, 1, 2])),
+        ("np.linspace(x, x[::-1], 3), special.log_expit(x), np.vecdot(x, x)", np.uint8([3, 1, 2])),
+        ("np.quantile(x, 0.5, method='lower')", np.array([3, 1, 2, 5])),
+        ("np.sum(x, initial=-1), np.prod(x, initial=3)", np.array([True, True])),
+        ("tnp.r_[x, 2], tnp.c_[x[0], 2]", np.array([True, False])),
+        ("tnp.array([x, [1, 300]])", np.int8([1, 2])),
+        ("np.select([x > 0, x > -1], [x, 2])", np.float32(X)),
+        ("np.average(x, 1, np.float32([0.1, 0.7, 1.3]))", X),
+        ("tnp.vectorize(abs, otypes=[float])(x), tnp.vectorize(abs, otypes='f')(x[:0])", X),
+        ("np.zeros_like(x, order='F'), tnp.full((2, 3), x[0], order='F')", X),
+        ("written(x, lambda t: np.put(t, [], []))", X),
+        ("np.exp(np.logaddexp.reduce(x))", np.empty((0, 2))),
+    ],
+)
+def test_values_and_dtypes(expression, x):
+    assert_as_numpy(expression, x)
+
+
+def test_a_variance_in_integers_is_refused():
+    with pytest.raises(TypeError, match="must be a float"):
+        np.var(tg.parameter(X), dtype=int)

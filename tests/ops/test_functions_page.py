@@ -3,6 +3,7 @@
 import re
 import textwrap
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ from scipy import special
 
 import tinygraph as tg
 from tinygraph.common.trees import leaves
-from tinygraph.graph.primitive import Primitive
 from tinygraph.ops.declare import FUNCTIONS
 
 PAGE = ROOT / "docs" / "functions.md"
@@ -20,7 +20,7 @@ OPS_FOLDER = Path(tg.__file__).parent / "ops"
 MARK = "<!-- Generated from here on by tests/ops/test_functions_page.py. -->\n"
 FAMILIES = {
     "Arithmetic": ["arithmetic"],
-    "Entry by entry": ["elementary", "course", "sinc", "activations"],
+    "Entry by entry": ["elementary", "course", "activations"],
     "Choosing": ["logic", "piecewise"],
     "Sums and statistics": ["reductions", "cumulative", "statistics"],
     "Sorting and picking": ["ordering"],
@@ -29,14 +29,19 @@ FAMILIES = {
     "Joining and splitting": ["joining"],
     "Products": ["contractions", "einsum"],
     "Norms and linear algebra": ["norms", "linalg", "decompositions"],
-    "Sampled functions": ["numerics", "polynomials"],
+    "Sampled functions": ["numerics"],
 }
 
 
 def public_names():
     """Each key of the registry, with the names under which users call it."""
     names = {}
-    modules = {"": np, "linalg.": np.linalg, "lib.stride_tricks.": np.lib.stride_tricks}
+    modules = {
+        "": np,
+        "linalg.": np.linalg,
+        "fft.": np.fft,
+        "lib.stride_tricks.": np.lib.stride_tricks,
+    }
     for prefix, module in modules.items():
         for name, function in vars(module).items():
             found = {name: function}
@@ -67,14 +72,18 @@ def carry_a_gradient():
     return found
 
 
-def family(implementation):
+def family(key, name):
+    """By the file that declares the op, or that registers the function."""
+    implementation = FUNCTIONS[key]
+    declared = rf"^(def )?{getattr(implementation, 'name', name)}( = |\()"
+    registered = rf"^(@?implements|borrow|    borrow|_\w+)\(.*\bnp\.{re.escape(name)}[,)]"
     for title, files in FAMILIES.items():
         for path in [next(OPS_FOLDER.rglob(f"{file}.py")) for file in files]:
-            if isinstance(implementation, Primitive):
-                name = implementation.name
-                if re.search(rf"^(def )?{name}( = |\()", path.read_text(), re.MULTILINE):
-                    return {"add": "Arithmetic", "matmul": "Products"}.get(name, title)
-            elif implementation.__module__.endswith(f".{path.stem}"):
+            if re.search(f"{declared}|{registered}", path.read_text(), re.MULTILINE):
+                return {"add": "Arithmetic", "matmul": "Products"}.get(name, title)
+            if type(implementation) is FunctionType and implementation.__module__.endswith(
+                path.stem
+            ):
                 return title
     return "Entry by entry"
 
@@ -83,7 +92,7 @@ def lists():
     sections = {title: [] for title in [*FAMILIES, "Without a gradient"]}
     differentiable = carry_a_gradient()
     for key, names in public_names().items():
-        sections[family(FUNCTIONS[key]) if key in differentiable else "Without a gradient"] += names
+        sections[family(key, names[0]) if key in differentiable else "Without a gradient"] += names
     ufuncs = [n for n, f in vars(special).items() if isinstance(f, np.ufunc) and n[0] != "_"]
     scipy = [f"scipy.special.{n}" for n in ufuncs if getattr(special, n).__name__ in FUNCTIONS]
     for name in sorted([*scipy, *SCIPY.values()]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -14,11 +14,10 @@ from ..common.nesting import nesting
 from ..engine.node import Shape
 from ..engine.op import Array
 from ..frontend.views import view_by_positions
-from ..ops.basic.shapes import as_shape, identity
-from ..ops.operands import as_tensor, cast, holds_tensor, number_or_operand, operand
+from ..ops.aliases import Ints, Order
+from ..ops.basic.shapes import identity
+from ..ops.operands import as_tensor, cast, holds_tensor, is_number, number_or_operand, operand
 from .mirror import STAND_INS, StandIn, call, replaces
-
-Order = Literal["K", "A", "C", "F"]
 
 
 @replaces(np.array)
@@ -58,8 +57,10 @@ def _asfortranarray(a: ArrayLike, dtype: DTypeLike | None = None) -> Array:
 
 
 @replaces(np.full)
-def _full(shape: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike | None = None) -> Array:
-    return np.copy(np.broadcast_to(as_tensor(fill_value, dtype), as_shape(shape)), "C")
+def _full(
+    shape: Ints, fill_value: Array, dtype: DTypeLike | None = None, order: Order = "C"
+) -> Array:
+    return np.copy(np.broadcast_to(as_tensor(fill_value, dtype), shape), order)
 
 
 @replaces(np.isscalar)
@@ -121,8 +122,7 @@ class _Joiner:
         if not holds_tensor(items) or isinstance(items[0], str):
             return call(self.__wrapped__.__getitem__, key)
         parts = [np.r_[x] if isinstance(x, slice) else operand(x) for x in items]
-        dtype = np.result_type(*[x if type(x) is float else p.dtype for x, p in zip(items, parts)
-                                 if type(x) is not int])  # fmt: skip
+        dtype = np.result_type(*[x if is_number(x) else part for x, part in zip(items, parts)])
         parts = [cast(np.atleast_1d(x), dtype) for x in parts]
         if self.__wrapped__ is np.r_:
             return np.concatenate(parts)
@@ -149,9 +149,10 @@ class vectorize(np.vectorize):
             dtype = dtype or _array_like(values[0]).dtype  # in NumPy the first result decides
             return cast(_array_like(values), dtype).reshape(arrays[0].shape)
 
-        if not isinstance(results[0], tuple):
-            return collect(tuple(results), self.otypes)
-        return tuple(map(collect, zip(*results), self.otypes or [None] * len(results[0])))
+        several = bool(results) and isinstance(results[0], tuple)
+        columns = [*zip(*results)] if several else [tuple(results)]
+        outputs = tuple(map(collect, columns, self.otypes or [None] * len(columns)))
+        return outputs if several else outputs[0]
 
 
 def _array_like(x: object) -> Array:

@@ -17,14 +17,4 @@ from .basic import (
     reductions,
     shapes,
 )
-from .scientific import (
-    decompositions,
-    linalg,
-    norms,
-    numerics,
-    polynomials,
-    sinc,
-    special,
-    statistics,
-    structured,
-)
+from .scientific import decompositions, linalg, norms, numerics, special, statistics, structured

@@ -9,8 +9,9 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from ..engine.op import Rule
+from ..engine.op import Rule, Settings
 from ..graph.primitive import OPS, Primitive
+from .operands import as_setting
 
 Forward = Callable[..., object]  # (*operands, **settings) -> an array or a scalar
 F = TypeVar("F", bound=Callable[..., object])
@@ -50,6 +51,28 @@ def ufunc(
     facts = {"like": function, "elementwise": True, "differentiable": bool(rules), **facts}
     op = FUNCTIONS[function] = primitive(forward or function, function.__name__, **facts)
     op.defvjp(*rules)
+    return op
+
+
+def direct(
+    function: Callable[..., object], operands: int, defaults: Settings, **facts: Any
+) -> Primitive:
+    """The op that is one call of a NumPy function, and stands in for it.
+
+    The first arguments are its `operands`. Of the others it takes those in `defaults`, as settings.
+    """
+    op = primitive(function, like=function, **facts)
+    names = [*inspect.signature(function).parameters]
+
+    @implements(function)
+    def call(*args: object, **kwargs: object) -> object:
+        given = {**defaults, **dict(zip(names, args)), **kwargs}
+        arrays = [given.pop(name) for name in names[:operands]]
+        if unknown := given.keys() - defaults.keys():
+            raise TypeError(f"np.{op.name}: {', '.join(unknown)}= does not support tensors")
+        stated = {key: as_setting(x) for key, x in given.items() if x is not None or key == "axis"}
+        return op(*arrays, **stated)
+
     return op
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ..common.data import FLOAT, NUMBERS, as_array
@@ -74,6 +74,22 @@ def as_float(x: object) -> Array:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
+def as_setting(x: Any) -> object:
+    """An argument such as `axis` in plain Python. Under `jit`, a number arrives as a tensor."""
+    if np.iterable(x) and not isinstance(x, str):
+        return tuple(map(as_setting, x))
+    if hasattr(x, "dtype"):
+        return {"b": bool, "f": float}.get(x.dtype.kind, int)(x)
+    return x
+
+
+def flat_or_axis(a: Array, axis: int | None) -> tuple[Array, int]:
+    """Without an axis, many of NumPy's functions work on all entries in one row."""
+    if axis is None or not a.ndim:
+        return a.ravel(), normalize_axis_index(axis or 0, 1)
+    return a, normalize_axis_index(axis, a.ndim)
+
+
 def as_tensor(data: object, dtype: DTypeLike | None = None) -> Any:
     """A tensor from nested lists of tensors, arrays and numbers. A tensor is left as it is."""
     if isinstance(data, Tensor):
@@ -81,12 +97,12 @@ def as_tensor(data: object, dtype: DTypeLike | None = None) -> Any:
     if not isinstance(data, list | tuple) or (_only_numbers(data) and not holds_tensor(data)):
         return cast(mode.interpreter.tensor_for(mode.interpreter.leaf(data)), dtype)
     items = [as_tensor(x) for x in data]
-    # Python numbers, in lists of their own too, adapt to the tensors beside them.
+    # Python numbers, in lists of their own too, adapt to the floats beside them.
     weak = [_only_numbers(x) for x in data]
-    kinds = {x.dtype for x in itertools.compress(items, weak)}
     strong = {x.dtype for x, adapts in zip(items, weak) if not adapts}
-    common = np.result_type(*strong, *[kind.type().item() for kind in kinds])
-    return cast(np.stack([cast(x, common) if w else x for x, w in zip(items, weak)]), dtype)
+    if strong and (common := np.result_type(*strong)).kind == "f":
+        items = [cast(x, common) if adapts else x for x, adapts in zip(items, weak)]
+    return cast(np.stack(items), dtype)
 
 
 def _only_numbers(data: object) -> bool:

@@ -16,6 +16,12 @@ from ..engine.op import Array
 from ..numpy.mirror import REPLACEMENTS, STAND_INS, Function, StandIn, call, replaces
 from ..ops.operands import holds_tensor
 
+# Where a frozen distribution of vectors keeps what it was made with.
+_OWN_PARAMETERS = {
+    "multivariate_normal": ("mean", "cov", "allow_singular"),
+    "dirichlet": ("alpha",),
+}
+
 
 def extend(name: str, **methods: Callable[..., Array]) -> None:
     """The `methods` of `scipy.stats.<name>` are called where a tensor is among the arguments."""
@@ -45,18 +51,14 @@ def taking_tensors(frozen: Any) -> object:
     name = getattr(getattr(frozen, "dist", None), "name", type(frozen).__name__[: -len("_frozen")])
     if id(family := getattr(stats, name, None)) not in STAND_INS:
         return frozen
-    own = {"multivariate_normal": ("mean", "cov"), "dirichlet": ("alpha",)}.get(name)
-    args, kwargs = (
-        ([getattr(frozen, key) for key in own], {}) if own else (frozen.args, frozen.kwds)
-    )
+    if own := _OWN_PARAMETERS.get(name):
+        args, kwargs = (), {key: getattr(frozen, key) for key in own}
+    else:
+        args, kwargs = frozen.args, frozen.kwds
     new = copy.copy(frozen)
     for method in dir(frozen):
         if inspect.ismethod(bound := getattr(family, method, None)) and bound in REPLACEMENTS:
-            setattr(
-                new,
-                method,
-                _FrozenMethod(name, method, getattr(frozen, method), tuple(args), kwargs),
-            )
+            setattr(new, method, _FrozenMethod(name, method, getattr(frozen, method), args, kwargs))
     return new
 
 

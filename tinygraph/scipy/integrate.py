@@ -9,14 +9,12 @@ from scipy import integrate
 
 from ..engine.op import Array
 from ..numpy.mirror import mirror, replaces
+from ..ops.declare import FUNCTIONS
 from ..ops.scientific.numerics import trapezoids
 
 mirror(integrate, sys.modules[__name__])
 
-
-@replaces(integrate.trapezoid)
-def _trapezoid(y: Array, x: Array | None = None, dx: float = 1.0, axis: int = -1) -> Array:
-    return np.sum(*trapezoids(y, x, dx, axis))
+replaces(integrate.trapezoid)(FUNCTIONS[np.trapezoid])
 
 
 @replaces(integrate.cumulative_trapezoid)

@@ -1,19 +1,19 @@
-"""`scipy.linalg`. Only the entries that SciPy reads, such as one triangle, get a gradient.
-
-An `overwrite_` argument only permits SciPy to reuse memory, so it changes nothing here.
-"""
+"""`scipy.linalg`. Only the entries that SciPy reads, such as one triangle, get a gradient."""
 
 from __future__ import annotations
 
+import inspect
 import sys
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from ..common.messages import describe
 from ..engine.op import Array
-from ..numpy.mirror import mirror, replaces
-from ..ops.operands import as_float, as_tensor, operand
+from ..numpy.mirror import F, mirror, replaces
+from ..ops.operands import as_float, as_tensor, cast, operand
 from ..ops.scientific import structured
 from ..ops.scientific.decompositions import matrices, symmetric
 from ..ops.scientific.linalg import solved_by
@@ -21,71 +21,70 @@ from ..ops.scientific.linalg import solved_by
 mirror(linalg, sys.modules[__name__])
 
 
-def require_finite(check_finite: bool, *arrays: Array) -> None:
-    if check_finite and not all(np.isfinite(x).all() for x in arrays):
+def require_finite(a: ArrayLike) -> None:
+    if not np.isfinite(operand(a)).all():
         raise ValueError("array must not contain infs or NaNs")
 
 
-def _square(function: str, a: Array, check_finite: bool) -> Array:
-    a = matrices(function, a if operand(a).ndim > 1 else np.atleast_2d(a), square=True)
-    require_finite(check_finite, a)
-    return a
+def _replaces_checked(original: Callable[..., object]) -> Callable[[F], F]:
+    """As `replaces`, but it takes care of `check_finite` and of the `overwrite_` arguments.
+
+    Those only permit SciPy to reuse memory, so they change nothing here.
+    """
+    signature = inspect.signature(original)
+
+    def register(implementation: F) -> F:
+        @replaces(original)
+        def checked(*args: object, **kwargs: object) -> object:
+            given = signature.bind(*args, **kwargs).arguments
+            if given.pop("check_finite", True):
+                for name in given.keys() & {"a", "b", "ab", "c_and_lower"}:
+                    require_finite(given[name][0] if name == "c_and_lower" else given[name])
+            return implementation(**{k: x for k, x in given.items() if "overwrite_" not in k})
+
+        return implementation
+
+    return register
 
 
-@replaces(linalg.inv)
-def _inv(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.inv(_square("inv", a, check_finite))
+def _square(function: str, a: Array) -> Array:
+    return matrices(function, np.atleast_2d(operand(a)), square=True)
 
 
-@replaces(linalg.det)
-def _det(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.det(_square("det", a, check_finite).astype(np.float64, copy=False))
+replaces(linalg.expm)(lambda A: structured.expm(_square("expm", A)))
+_replaces_checked(linalg.inv)(lambda a: np.linalg.inv(_square("inv", a)))
+_replaces_checked(linalg.det)(lambda a: np.linalg.det(cast(_square("det", a), np.float64)))
+_replaces_checked(linalg.norm)(lambda a, **settings: np.linalg.norm(operand(a), **settings))
+_replaces_checked(linalg.svd)(lambda a, **settings: np.linalg.svd(operand(a), **settings))
+_replaces_checked(linalg.pinv)(lambda a, rtol=None: np.linalg.pinv(operand(a), rtol=rtol))
 
 
-@replaces(linalg.expm)
-def _expm(A: Array) -> Array:
-    return structured.expm(_square("expm", A, check_finite=False))
+@_replaces_checked(linalg.cholesky)
+def _cholesky(a: Array, lower: bool = False) -> Array:
+    return np.linalg.cholesky(_square("cholesky", a), upper=not lower)
 
 
-@replaces(linalg.cholesky)
-def _cholesky(
-    a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> Array:
-    return np.linalg.cholesky(_square("cholesky", a, check_finite), upper=not lower)
-
-
-@replaces(linalg.cho_factor)
-def _cho_factor(
-    a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
-) -> tuple[Array, bool]:
-    a = _square("cho_factor", a, check_finite)
+@_replaces_checked(linalg.cho_factor)
+def _cho_factor(a: Array, lower: bool = False) -> tuple[Array, bool]:
+    a = _square("cho_factor", a)
     below = np.tri(a.shape[-1], dtype=bool)
-    return np.where(below if lower else below.T, np.linalg.cholesky(a, upper=not lower), a), lower
+    return np.where(below if lower else below.T, _cholesky(a, lower), a), lower
 
 
-@replaces(linalg.cho_solve)
-def _cho_solve(
-    c_and_lower: tuple[Array, bool], b: Array, overwrite_b: bool = False, check_finite: bool = True
-) -> Array:
+@_replaces_checked(linalg.cho_solve)
+def _cho_solve(c_and_lower: tuple[Array, bool], b: Array) -> Array:
     c, lower = c_and_lower
-    half = _solve_triangular(c, b, int(not lower), lower, check_finite=check_finite)
+    half = _solve_triangular(c, b, int(not lower), lower)
     if operand(b).ndim == 1 < half.ndim:  # a stack of vectors, which would pass for a matrix
-        return _solve_triangular(c, half[..., None], int(lower), lower, check_finite=False)[..., 0]
-    return _solve_triangular(c, half, int(lower), lower, check_finite=False)
+        return _solve_triangular(c, half[..., None], int(lower), lower)[..., 0]
+    return _solve_triangular(c, half, int(lower), lower)
 
 
-@replaces(linalg.solve_triangular)
+@_replaces_checked(linalg.solve_triangular)
 def _solve_triangular(
-    a: Array,
-    b: Array,
-    trans: int | str = 0,
-    lower: bool = False,
-    unit_diagonal: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
+    a: Array, b: Array, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> Array:
-    a, b = _square("solve_triangular", a, check_finite), as_float(b)
-    require_finite(check_finite, b)
+    a, b = _square("solve_triangular", a), as_float(b)
     if trans not in (0, "N"):
         if trans not in (1, 2, "T", "C"):
             raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
@@ -95,24 +94,14 @@ def _solve_triangular(
     )
 
 
-@replaces(linalg.solve)
+@_replaces_checked(linalg.solve)
 def _solve(
-    a: Array,
-    b: Array,
-    lower: bool = False,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-    assume_a: str | None = None,
-    transposed: bool = False,
+    a: Array, b: Array, lower: bool = False, assume_a: str | None = None, transposed: bool = False
 ) -> Array:
-    a, b = _square("solve", a, check_finite), np.atleast_1d(as_float(b))
-    require_finite(check_finite, b)
+    a, b = _square("solve", a), np.atleast_1d(as_float(b))
     match assume_a:
         case "pos" | "positive definite":
-            return _cho_solve(
-                (_cholesky(a, lower, check_finite=False), lower), b, check_finite=False
-            )
+            return _cho_solve((_cholesky(a, lower), lower), b)
         case "sym" | "symmetric" | "her" | "hermitian":
             a = symmetric(a, "L" if lower else "U")
         case "diagonal":
@@ -128,19 +117,11 @@ def _solve(
     return np.linalg.solve(a.mT if transposed else a, b)
 
 
-@replaces(linalg.solve_banded)
-def _solve_banded(
-    l_and_u: tuple[int, int],
-    ab: Array,
-    b: Array,
-    overwrite_ab: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-) -> Array:
+@_replaces_checked(linalg.solve_banded)
+def _solve_banded(l_and_u: tuple[int, int], ab: Array, b: Array) -> Array:
     ab, b, (below, above) = as_float(ab), as_float(b), map(int, l_and_u)
     if ab.ndim != 2 or b.ndim > 2:
         raise ValueError(f"with tensors, solve_banded takes one system, not {describe(ab)}")
-    require_finite(check_finite, ab, b)
     return solved_by(structured.solve_banded, ab, b, below=below, above=above)
 
 

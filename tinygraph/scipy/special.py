@@ -22,15 +22,8 @@ from ..ops.scientific.special import require_constant
 
 mirror(special, sys.modules[__name__])
 
-
-@replaces(special.softmax)
-def _softmax(x: Array, axis: Axis = None) -> Array:
-    return activations.softmax(x, axis)
-
-
-@replaces(special.log_softmax)
-def _log_softmax(x: Array, axis: Axis = None) -> Array:
-    return activations.log_softmax(x, axis)
+replaces(special.softmax)(lambda x, axis=None: activations.softmax(x, axis))
+replaces(special.log_softmax)(lambda x, axis=None: activations.log_softmax(x, axis))
 
 
 @replaces(special.logsumexp)

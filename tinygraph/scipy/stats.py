@@ -77,7 +77,7 @@ def _arguments(original: scipy.stats.rv_continuous, *args: Array, **kwargs: Arra
     bound = _signature(original).bind(*args, **kwargs)
     bound.apply_defaults()
     x, *parameters = map(number_or_operand, bound.args)
-    return [cast(as_float(x), np.float64), *[_double(p) for p in parameters]]
+    return [*map(_double, (as_float(x), *parameters))]
 
 
 def _double(x: Array) -> Array:
@@ -342,7 +342,7 @@ def _mean_and_covariance(mean: Array | None, cov: Array | float | None) -> tuple
         matrix = matrix * np.eye(n) if matrix.size == 1 else np.diag(matrix.ravel())
     if mean.ndim != 1 or matrix.shape != (n, n):
         raise ValueError(f"cov of shape {matrix.shape} does not fit a mean of shape {mean.shape}")
-    require_finite(True, matrix)
+    require_finite(matrix)
     return mean, matrix
 
 

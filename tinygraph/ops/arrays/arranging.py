@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -14,17 +13,16 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ...common.messages import describe
 from ...engine.node import Shape
-from ...engine.op import Array
+from ...engine.op import Array, Settings
 from ...engine.tensor import Tensor
 from ...graph.build import placeholder
 from ..aliases import Axis, Function, Ints
 from ..basic.indexing import along, placed
 from ..basic.shapes import as_shape, broadcast_to, in_c_order, reshape, transpose
-from ..batching import along_axis
+from ..batching import along_axis, unchanged
+from ..borrowing import borrow
 from ..declare import implements, primitive
-from ..operands import as_tensor, cast, operand
-
-T = TypeVar("T")
+from ..operands import as_setting, as_tensor, cast, flat_or_axis, operand
 
 
 def _reshaping(function: Function) -> None:
@@ -32,7 +30,7 @@ def _reshaping(function: Function) -> None:
 
     @implements(function, view=True)
     def reshaped(a: Array, *args: object, **kwargs: object) -> Array:
-        return reshape(a, shape=function(placeholder(a), *map(_as_int, args), **kwargs).shape)
+        return reshape(a, shape=function(placeholder(a), *map(as_setting, args), **kwargs).shape)
 
 
 def _transposing(function: Function) -> None:
@@ -43,20 +41,13 @@ def _transposing(function: Function) -> None:
         return transpose(a, axes=function(np.empty(range(a.ndim)), *args, **kwargs).shape)
 
 
-def _as_int(setting: T) -> T | int:
-    """An integer argument as a Python integer. Under `jit` it arrives as a tensor."""
-    return operator.index(setting) if isinstance(setting, Tensor) and not setting.ndim else setting
-
-
 _reshaping(np.squeeze)
 _reshaping(np.expand_dims)
 _transposing(np.swapaxes)
 _transposing(np.moveaxis)
 _transposing(np.rollaxis)
-
-
-def _flat_or_axis(a: Array, axis: int | None) -> tuple[Array, int]:
-    return (a.ravel(), 0) if axis is None else (a, normalize_axis_index(_as_int(axis), a.ndim))
+borrow(np.rot90, np.resize, np.fft.fftshift, np.fft.ifftshift, np.apply_over_axes)
+borrow(np.linalg.diagonal, np.linalg.matrix_transpose, np.linalg.trace)
 
 
 @implements(np.flip, view=True)
@@ -67,14 +58,6 @@ def _flip(m: Array, axis: Axis = None) -> Array:
 
 implements(np.flipud, view=True)(lambda m: _flip(m, 0))
 implements(np.fliplr, view=True)(lambda m: _flip(m, 1))
-
-
-@implements(np.rot90, view=True)
-def _rot90(m: Array, k: int = 1, axes: Ints = (0, 1)) -> Array:
-    first, second = normalize_axis_tuple(axes, m.ndim)
-    turns = operator.index(k) % 4
-    flipped = _flip(m, ((), (second,), (first, second), (first,))[turns])
-    return flipped.swapaxes(first, second) if turns % 2 else flipped
 
 
 @primitive(like=np.roll, selects=True, batch=along_axis)
@@ -112,7 +95,7 @@ def repetition_order(repeats: Array, *, n: int) -> Array:
 
 @implements(np.repeat)
 def _repeat(a: Array, repeats: int | Array, axis: int | None = None) -> Array:
-    a, axis = _flat_or_axis(a, axis if a.ndim else None)
+    a, axis = flat_or_axis(a, axis)
     before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     if np.iterable(repeats):
         repeats = operand(repeats)
@@ -125,7 +108,7 @@ def _repeat(a: Array, repeats: int | Array, axis: int | None = None) -> Array:
 
 @implements(np.delete)
 def _delete(arr: ArrayLike, obj: int | slice | Array, axis: int | None = None) -> Array:
-    arr, axis = _flat_or_axis(as_tensor(arr), axis)
+    arr, axis = flat_or_axis(as_tensor(arr), axis)
     if isinstance(obj, Tensor):
         return along(arr, axis, as_tensor(np.ones(arr.shape[axis], bool)).at[obj].set(False))
     return along(arr, axis, np.delete(np.arange(arr.shape[axis]), obj))
@@ -142,13 +125,16 @@ def insertion_order(obj: Array, *, old: Shape, new: Shape, axis: int | None) -> 
 def _insert(
     arr: ArrayLike, obj: int | slice | Array, values: ArrayLike, axis: int | None = None
 ) -> Array:
-    arr, values, axis = operand(arr), operand(values), _as_int(axis)
-    if isinstance(obj, slice):
-        obj = np.arange(arr.size if axis is None else arr.shape[axis])[obj]
-    obj = operand(obj)
+    (arr, axis), values = flat_or_axis(operand(arr), axis), operand(values)
+    if arr.dtype.kind != "f" and getattr(values, "requires_grad", False):
+        arr = cast(arr, np.result_type(arr.dtype, values.dtype))  # NumPy would truncate them
+    values, n = cast(values, arr.dtype), arr.shape[axis]
+    if type(obj) is int and obj in (0, n) and not values.ndim:  # as for a column of ones
+        new = np.broadcast_to(values, (*arr.shape[:axis], 1, *arr.shape[axis + 1 :]))
+        return np.concatenate([arr, new] if obj else [new, arr], axis)
+    obj = operand(np.arange(n)[obj] if isinstance(obj, slice) else obj)
     obj = np.flatnonzero(obj) if obj.dtype == bool else obj if obj.size else obj.astype(np.intp)
-    dtype = arr.dtype if arr.dtype.kind == "f" else np.result_type(arr.dtype, values.dtype)
-    pool = as_tensor(np.concatenate([cast(arr, dtype), cast(values, dtype)], axis=None))
+    pool = as_tensor(np.concatenate([arr, values], axis=None))
     return pool[insertion_order(obj, old=arr.shape, new=values.shape, axis=axis)]
 
 
@@ -164,7 +150,7 @@ def _meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> tup
 def _apply_along_axis(
     func1d: Callable[..., Array], axis: int, arr: Array, *args: object, **kwargs: object
 ) -> Array:
-    axis = normalize_axis_index(operator.index(axis), arr.ndim)
+    axis = normalize_axis_index(axis, arr.ndim)
     rows = np.moveaxis(arr, axis, -1)
     results = [
         operand(func1d(rows[i], *args, **kwargs)).copy() for i in np.ndindex(rows.shape[:-1])
@@ -218,11 +204,6 @@ def _trace(
     return np.sum(_diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-@implements(np.linalg.trace)
-def _trace_of_each(x: Array, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
-    return _trace(x, offset, -2, -1, dtype)
-
-
 @implements(np.diagflat)
 def _diagflat(v: Array, k: int = 0) -> Array:
     k = operator.index(k)
@@ -237,16 +218,21 @@ def _diag(v: Array, k: int = 0) -> Array:
     return _diagflat(v, k) if v.ndim == 1 else _diagonal(v, k)
 
 
-def _up_to_diagonal(m: Array, k: int) -> Array:
-    rows, columns = (m.shape * 2)[-2:]  # a vector counts as the rows of a square matrix
-    return np.tri(rows, columns, operator.index(k), bool)
+def _triangle(function: Function) -> None:
+    """It is an op only so that formulas can name it. `jit` looks inside."""
+    facts: Settings = {"selects": True, "linear": True, "basic": False, "batch": unchanged}
+
+    @primitive(name=function.__name__, like=function, **facts)
+    def op(m: Array, *, k: int = 0) -> Array:
+        return np.where(function(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
+
+    op.defvjp(lambda g, out, m, **k: op(g, **k))
+
+    @implements(function)
+    def triangle(m: Array, k: int = 0) -> Array:
+        m = np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m  # a vector counts as every row
+        return op(m, k=operator.index(k)) if k else op(m)
 
 
-@implements(np.tril)
-def _tril(m: Array, k: int = 0) -> Array:
-    return np.where(_up_to_diagonal(m, k), m, m.dtype.type(0))
-
-
-@implements(np.triu)
-def _triu(m: Array, k: int = 0) -> Array:
-    return np.where(_up_to_diagonal(m, k - 1), m.dtype.type(0), m)
+_triangle(np.tril)
+_triangle(np.triu)

@@ -18,7 +18,7 @@ from ...engine.walk import unbroadcast
 from ..basic.indexing import ARRAY, Index, batch_piece, getitem, join_index, placed, split_index
 from ..batching import Mapped, as_batch, batch_size
 from ..declare import implements, primitive
-from ..operands import cast, number_or_operand, operand
+from ..operands import cast, holds_tensor, number_or_operand, operand
 
 
 def _batch_setitem(op: Op, mapped: Mapped, *operands: Array, index: Index) -> Array:
@@ -185,32 +185,30 @@ def _add_at(a: Array, indices: Any, b: ArrayLike) -> None:
 implements(np.subtract.at)(lambda a, indices, b: _add_at(a, indices, -number_or_operand(b)))
 
 
-@implements(np.fill_diagonal)
-def _fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
-    a, val = writable(a, "np.fill_diagonal"), operand(val)
-    marks = np.zeros(a.shape, bool)
-    np.fill_diagonal(marks, True, wrap)
-    places = np.nonzero(marks)
-    if val.size:  # too few values are repeated
-        a[places] = val.ravel()[np.arange(len(places[0])) % val.size] if val.ndim else val
-
-
 @implements(np.copyto)
 def _copyto(dst: Array, src: ArrayLike, *, where: ArrayLike = True) -> None:
     writable(dst, "np.copyto")[...] = src if where is True else np.where(where, src, dst)
 
 
-def _putting(function: Callable[..., None]) -> None:
-    """`np.put` and its relatives. Given the values' numbers, NumPy shows where each one goes."""
+def _put(a: Array, values: ArrayLike, write: Callable[[Array, Array], None]) -> None:
+    """`write(a, values)`. Given the values' numbers, NumPy shows where each one goes."""
+    values, sources = operand(values), np.full(a.shape, -1)
+    write(sources, np.arange(values.size).reshape(values.shape))
+    places = np.nonzero(sources >= 0) if a.ndim else sources >= 0
+    a[places] = values.ravel()[sources[places]] if values.ndim else values
 
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
+    _put(writable(a, "np.fill_diagonal"), val, functools.partial(np.fill_diagonal, wrap=wrap))
+
+
+def _putting(function: Callable[..., None]) -> None:
     @implements(function)
     def put(a: Array, where: Array, values: Array, *args: object, **kwargs: object) -> None:
-        a, values = writable(a, f"np.{function.__name__}"), operand(values)
-        sources = np.full(a.shape, -1)
-        numbers = np.arange(values.size).reshape(values.shape)
-        function(sources, np.asarray(where), numbers, *args, **kwargs)
-        places = np.nonzero(sources >= 0)
-        a[places] = values.ravel()[sources[places]]
+        where = np.asarray(where) if holds_tensor(where) else where
+        write = lambda array, numbers: function(array, where, numbers, *args, **kwargs)
+        _put(writable(a, f"np.{function.__name__}"), values, write)
 
 
 for _function in np.place, np.put, np.put_along_axis, np.putmask:

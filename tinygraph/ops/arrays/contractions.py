@@ -13,7 +13,7 @@ from ...common.messages import describe
 from ...engine.op import Array
 from ..aliases import Ints
 from ..declare import implements
-from ..operands import as_tensor, operand
+from ..operands import as_tensor, cast, operand
 from .einsum import arranged, contract, letters
 
 
@@ -59,7 +59,7 @@ def _vecdot(a: ArrayLike, b: ArrayLike, /, *, axis: int = -1, keepdims: bool = F
     a, b = np.moveaxis(operand(a), axis, -1), np.moveaxis(operand(b), axis, -1)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: the vectors have {a.shape[-1]} and {b.shape[-1]} entries")
-    out = np.sum(a * b, axis=-1)
+    out = cast(np.sum(a * b, axis=-1), np.result_type(a.dtype, b.dtype))
     return np.expand_dims(out, axis) if keepdims else out
 
 
@@ -76,7 +76,7 @@ def _outer_of(ufunc: np.ufunc) -> None:
         return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
 
 
-for _ufunc in (np.add, np.subtract, np.multiply):
+for _ufunc in (np.add, np.subtract, np.multiply, np.divide, np.power, np.maximum, np.minimum):
     _outer_of(_ufunc)
 
 

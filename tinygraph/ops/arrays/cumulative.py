@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from ...common.messages import describe
@@ -16,7 +13,7 @@ from ..basic.indexing import along
 from ..basic.reductions import reduction, to_last, with_axes
 from ..batching import along_axis
 from ..declare import implements, primitive
-from ..operands import cast, in_float32
+from ..operands import cast, flat_or_axis, in_float32
 
 
 def _running(function: Function, ufunc: np.ufunc, **facts: bool) -> Op:
@@ -24,8 +21,8 @@ def _running(function: Function, ufunc: np.ufunc, **facts: bool) -> Op:
 
     @implements(function)
     def running(a: Array, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
-        a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, operator.index(axis))
-        return cast(op(cast(a, dtype), axis=normalize_axis_index(axis, a.ndim)), dtype)
+        a, axis = flat_or_axis(a, axis)
+        return cast(op(cast(a, dtype), axis=axis), dtype)
 
     implements(ufunc.accumulate)(lambda a, axis=0, dtype=None: running(a, axis, dtype))
 

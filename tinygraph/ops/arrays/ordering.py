@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,64 +10,34 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from ...common.messages import describe
-from ...engine.op import Array, Op
+from ...engine.op import Array
 from ..aliases import Axis, Function, Ints
-from ..basic.indexing import ARRAY, getitem, placed
-from ..basic.reductions import as_axes, to_last
+from ..basic.indexing import ARRAY, along, getitem, placed
+from ..basic.reductions import as_axes, count, to_last
 from ..basic.shapes import as_shape, in_c_order
 from ..batching import along_axis, each_entry_of
-from ..declare import implements, primitive
-from ..operands import as_float, as_tensor, cast, is_number, number_or_operand, operand
-
-
-def _positions(function: Function, batch: Function | None = along_axis) -> Op:
-    return primitive(function, like=function, differentiable=False, batch=batch)
-
-
-argmax, argmin, argsort = _positions(np.argmax), _positions(np.argmin), _positions(np.argsort)
-argwhere, searchsorted = (
-    _positions(np.argwhere, None),
-    _positions(np.searchsorted, each_entry_of(1)),
+from ..borrowing import borrow
+from ..declare import direct, implements, primitive
+from ..operands import (
+    as_float,
+    as_tensor,
+    cast,
+    flat_or_axis,
+    is_number,
+    number_or_operand,
+    operand,
 )
-argpartition, digitize = _positions(np.argpartition), _positions(np.digitize, each_entry_of(0))
 
+_positions = functools.partial(direct, differentiable=False, batch=along_axis)
 
-def _axis(axis: int | None) -> int | None:
-    return None if axis is None else operator.index(axis)
-
-
-@implements(np.argmax)
-def _argmax(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    return argmax(a, axis=_axis(axis), keepdims=bool(keepdims))
-
-
-@implements(np.argmin)
-def _argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    return argmin(a, axis=_axis(axis), keepdims=bool(keepdims))
-
-
-@implements(np.argsort)
-def _argsort(
-    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
-) -> Array:
-    if kind is None and stable is None:
-        return argsort(a, axis=_axis(axis))
-    return argsort(a, axis=_axis(axis), kind=kind, stable=stable)
-
-
-@implements(np.argpartition)
-def _argpartition(a: Array, kth: Ints, axis: int | None = -1, kind: str = "introselect") -> Array:
-    return argpartition(a, kth=as_shape(kth), axis=_axis(axis), kind=kind)
-
-
-@implements(np.searchsorted)
-def _searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left") -> Array:
-    return searchsorted(a, v, side=side)
-
-
-@implements(np.digitize)
-def _digitize(x: Array, bins: Array, right: bool = False) -> Array:
-    return digitize(x, bins, right=bool(right))
+argmax = _positions(np.argmax, 1, {"axis": None, "keepdims": False})
+argmin = _positions(np.argmin, 1, {"axis": None, "keepdims": False})
+argsort = _positions(np.argsort, 1, {"axis": -1, "kind": None, "stable": None})
+argpartition = _positions(np.argpartition, 1, {"kth": None, "axis": -1, "kind": None})
+searchsorted = _positions(np.searchsorted, 2, {"side": "left"}, batch=each_entry_of(1))
+digitize = _positions(np.digitize, 2, {"right": False}, batch=each_entry_of(0))
+argwhere = primitive(np.argwhere, like=np.argwhere, differentiable=False)
+borrow(np.flatnonzero, np.extract)
 
 
 @implements(np.bincount)
@@ -101,16 +71,9 @@ def _nonzero(a: Array) -> tuple[Array, ...]:
     return tuple(_argwhere(a).T)
 
 
-@implements(np.flatnonzero)
-def _flatnonzero(a: Array) -> Array:
-    return _nonzero(a.ravel())[0]
-
-
 @implements(np.take)
 def _take(a: Array, indices: ArrayLike, axis: int | None = None, *, mode: str = "raise") -> Array:
-    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, operator.index(axis))
-    axis = normalize_axis_index(axis, a.ndim)
-    indices = operand(indices)
+    (a, axis), indices = flat_or_axis(a, axis), operand(indices)
     if indices.dtype == bool or not indices.size:
         indices = indices.astype(np.intp)
     if mode == "wrap":
@@ -119,17 +82,16 @@ def _take(a: Array, indices: ArrayLike, axis: int | None = None, *, mode: str = 
         indices = np.clip(indices, 0, a.shape[axis] - 1)
     elif mode != "raise":
         raise ValueError(f"np.take: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    return in_c_order(a[(slice(None),) * axis + (indices,)])
+    return in_c_order(along(a, axis, indices))
 
 
 @implements(np.take_along_axis)
 def _take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
-    arr, indices = as_tensor(arr), operand(indices)
-    arr, axis = (arr.ravel(), 0) if axis is None else (arr, operator.index(axis))
+    (arr, axis), indices = flat_or_axis(as_tensor(arr), axis), operand(indices)
     if indices.ndim != arr.ndim or indices.dtype.kind not in "iu":
         raise ValueError("np.take_along_axis needs integer indices with as many axes as the array")
-    key = list(np.indices(arr.shape, sparse=True))
-    key[normalize_axis_index(axis, arr.ndim)] = indices
+    key: list[Array] = list(np.indices(arr.shape, sparse=True))
+    key[axis] = indices
     return arr[tuple(key)]
 
 
@@ -137,7 +99,7 @@ def _take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) 
 def _sort(
     a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Array:
-    order = _argsort(a, axis, kind, stable=stable)
+    order = np.argsort(a, axis, kind, stable=stable)  # type: ignore[arg-type]
     if a.ndim == 1:
         return getitem(a, order, index=(ARRAY,))
     return _take_along_axis(a, order, axis)
@@ -155,7 +117,8 @@ def partition_order(a: Array, *, kth: tuple[int, ...], axis: int | None) -> Arra
 def _partition(a: Array, kth: Ints, axis: int | None = -1, kind: str = "introselect") -> Array:
     if kind != "introselect":
         raise ValueError(f"np.partition: kind must be 'introselect', not {kind!r}")
-    return _take_along_axis(a, partition_order(a, kth=as_shape(kth), axis=_axis(axis)), axis)
+    a, axis = flat_or_axis(a, axis)
+    return _take_along_axis(a, partition_order(a, kth=as_shape(kth), axis=axis), axis)
 
 
 @primitive(differentiable=False, basic=True, batch=along_axis)
@@ -166,64 +129,75 @@ def running_leader(a: Array, *, axis: int, largest: bool) -> Array:
 
 
 def _running_extreme(a: Array, axis: int = 0, *, largest: bool) -> Array:
-    return _take_along_axis(a, running_leader(a, axis=operator.index(axis), largest=largest), axis)
+    axis = normalize_axis_index(axis, a.ndim)
+    return _take_along_axis(a, running_leader(a, axis=axis, largest=largest), axis)
 
 
 implements(np.maximum.accumulate)(lambda a, axis=0: _running_extreme(a, axis, largest=True))
 implements(np.minimum.accumulate)(lambda a, axis=0: _running_extreme(a, axis, largest=False))
 
 
-@implements(np.quantile)
-def _quantile(
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axis = None,
-    *,
-    method: str = "linear",
-    keepdims: bool = False,
-) -> Array:
-    a = as_float(as_tensor(a))
-    axes = as_axes(axis, a.ndim)
-    weak, q = is_number(q), as_float(operand(q))
-    if not np.all((q >= 0) & (q <= 1)):
-        raise ValueError("quantiles must be in [0, 1], and percentiles in [0, 100]")
-    rows = to_last(a, axes)
-    n = rows.shape[-1]
-    if not n:
-        raise ValueError(f"{describe(a)} has no entries to take a quantile of")
-    ordered = np.moveaxis(np.sort(rows), -1, 0)
+def _between(low: Array, high: Array, share: Array) -> Array:
+    if getattr(share, "requires_grad", False):
+        return low + share * (as_float(high) - low)
+    # An entry of weight zero is not used, and may be infinite.
+    return np.where(share == 1, 0, low) * (1 - share) + np.where(share == 0, 0, high) * share
+
+
+def _quantiles(ordered: Array, q: Array, method: str, dtype: np.dtype) -> Array:
+    """Along the first axis, which is sorted. A NaN comes last, and makes every quantile NaN."""
+    n = len(ordered)
     if method == "linear":
         place = q * (n - 1)
     else:  # the quantile of 0, 1, 2, ... is the position that the method picks
         place = np.quantile(np.arange(n), np.asarray(q), method=method)  # type: ignore[call-overload]
-    below = np.minimum(np.floor(place), max(n - 2, 0)).astype(np.intp)
-    share = (place - below).reshape(q.shape + (1,) * (rows.ndim - 1))
-    weak = weak or place.dtype.kind != "f"
-    share = cast(share, a.dtype if weak else np.result_type(a.dtype, q.dtype))
-    low, high = ordered[below], ordered[np.minimum(below + 1, n - 1)]
-    if getattr(share, "requires_grad", False):
-        out = low + share * (high - low)
-    else:  # an entry of weight zero is not used, and may be infinite
-        out = np.where(share == 1, 0, low) * (1 - share) + np.where(share == 0, 0, high) * share
-    out = np.where(np.isnan(ordered[-1]), ordered[-1], out)
-    kept = [1 if i in axes else length for i, length in enumerate(a.shape)]
-    return out.reshape([*q.shape, *kept]) if keepdims else out
+    if place.dtype.kind == "f":
+        below = np.minimum(np.floor(place), max(n - 2, 0)).astype(np.intp)
+        share = cast(place - below, dtype).reshape(q.shape + (1,) * (ordered.ndim - 1))
+        out = _between(ordered[below], ordered[np.minimum(below + 1, n - 1)], share)
+    else:
+        out = ordered[place]
+    return np.where(np.isnan(ordered[-1]), ordered[-1], out)
 
 
-@implements(np.percentile)
-def _percentile(a: ArrayLike, q: ArrayLike, axis: Axis = None, **settings: Any) -> Array:
-    return _quantile(a, number_or_operand(q) / 100, axis, **settings)
+def _quantiles_without_nan(ordered: Array, q: Array, method: str, dtype: np.dtype) -> Array:
+    """The same, where each column ends at its first NaN."""
+    if method != "linear":
+        raise TypeError(f"method={method!r} does not support tensors where NaNs are skipped")
+    last = np.maximum(np.sum(ordered == ordered, 0) - 1, 0)
+    place = q.reshape(q.shape + (1,) * last.ndim) * last
+    below = np.minimum(np.floor(place), np.maximum(last - 1, 0)).astype(np.intp)
+    columns = np.indices(last.shape, sparse=True)
+    low, high = ordered[below, *columns], ordered[np.minimum(below + 1, last), *columns]
+    return _between(low, high, cast(place - below, dtype))
 
 
-@implements(np.median)
-def _median(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
-    return _quantile(a, 0.5, axis, keepdims=keepdims)
+def _quantile_family(quantiles: Function, *functions: Function) -> None:
+    """Implement a quantile, a percentile and a median."""
+
+    @implements(functions[0])
+    def quantile(
+        a: Array, q: ArrayLike, axis: Axis = None, *, method: str = "linear", keepdims: bool = False
+    ) -> Array:
+        a, is_weak, q = as_tensor(operand(a)), is_number(q), as_float(q)
+        axes = as_axes(axis, a.ndim)
+        if not np.all((q >= 0) & (q <= 1)):
+            raise ValueError("quantiles must be in [0, 1], and percentiles in [0, 100]")
+        if not count(a, axes):
+            raise ValueError(f"{describe(a)} has no entries to take a quantile of")
+        dtype = np.result_type(np.result_type(a.dtype, 1.0), 1.0 if is_weak else q.dtype)
+        out = quantiles(np.moveaxis(np.sort(to_last(a, axes)), -1, 0), q, method, dtype)
+        kept = [1 if i in axes else length for i, length in enumerate(a.shape)]
+        return out.reshape([*q.shape, *kept]) if keepdims else out
+
+    @implements(functions[1])
+    def percentile(a: Array, q: Array, axis: Axis = None, **settings: Any) -> Array:
+        return quantile(a, number_or_operand(q) / 100, axis, **settings)
+
+    @implements(functions[2])
+    def median(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+        return quantile(a, 0.5, axis, keepdims=keepdims)
 
 
-@implements(np.nanmedian)
-def _nanmedian(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
-    axes = as_axes(axis, a.ndim)
-    ordered = np.sort(to_last(as_float(a), axes))  # the NaNs come last
-    n = np.sum(ordered == ordered, -1, keepdims=True)
-    out = np.mean(_take_along_axis(ordered, np.concatenate([(n - 1) // 2, n // 2], -1)), -1)
-    return np.expand_dims(out, axes) if keepdims else out
+_quantile_family(_quantiles, np.quantile, np.percentile, np.median)
+_quantile_family(_quantiles_without_nan, np.nanquantile, np.nanpercentile, np.nanmedian)

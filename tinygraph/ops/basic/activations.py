@@ -54,7 +54,7 @@ log_sigmoid.defvjp(lambda g, out, z: g * sigmoid(-z))
 
 def _peak(z: Array, axis: Axes) -> Array:
     """Subtracting the largest entry changes none of the results below, and keeps exp in range."""
-    peak = np.maximum.reduce(z, axis=axis, keepdims=True)
+    peak = (np.maximum if z.size else np.add).reduce(z, axis=axis, keepdims=True)
     return np.where(np.isfinite(peak), peak, 0)
 
 

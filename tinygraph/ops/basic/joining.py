@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,6 +15,7 @@ from ...engine.op import Array
 from ...graph.build import placeholder
 from ..aliases import Casting, Function, Ints
 from ..batching import along_axis
+from ..borrowing import borrow
 from ..declare import implements, primitive
 from ..operands import cast, operand
 from .indexing import along
@@ -43,12 +43,6 @@ def _mismatch(function: str, first: Array, other: Array) -> ValueError:
     return ValueError(f"cannot {function} {pair[0]} with {pair[1]}")
 
 
-def _check_casting(parts: list[Array], dtype: DTypeLike | None, casting: Casting) -> None:
-    """NumPy raises its own error, on arrays without entries."""
-    if dtype is not None or casting != "same_kind":
-        np.concatenate([np.empty(0, x.dtype) for x in parts], dtype=dtype, casting=casting)
-
-
 @implements(np.concatenate)
 def _concatenate(
     arrays: Iterable[ArrayLike],
@@ -58,13 +52,14 @@ def _concatenate(
     casting: Casting = "same_kind",
 ) -> Array:
     parts = [operand(x) for x in arrays]
-    _check_casting(parts, dtype, casting)
+    if dtype is not None or casting != "same_kind":  # NumPy raises if it would not cast them
+        np.concatenate([np.empty(0, x.dtype) for x in parts], dtype=dtype, casting=casting)
     if axis is None:
         parts, axis = [x.ravel() for x in parts], 0
     shape = parts[0].shape
     if not shape:
         raise ValueError("cannot concatenate scalars: use np.stack or tg.array")
-    axis = normalize_axis_index(operator.index(axis), len(shape))
+    axis = normalize_axis_index(axis, len(shape))
     starts = [0]
     for x in parts:
         own = x.shape
@@ -83,7 +78,7 @@ def _stack(arrays: Iterable[ArrayLike], axis: int = 0, *, dtype: DTypeLike | Non
     for x in parts:
         if x.shape != shape:
             raise _mismatch("stack", parts[0], x)
-    axis = normalize_axis_index(operator.index(axis), len(shape) + 1)
+    axis = normalize_axis_index(axis, len(shape) + 1)
     return cast(stack(*parts, axis=axis), dtype)
 
 
@@ -99,24 +94,18 @@ def _at_least(function: Function) -> Callable[..., Any]:
 
 
 _1d, _2d, _3d = map(_at_least, (np.atleast_1d, np.atleast_2d, np.atleast_3d))
+borrow(np.dstack, np.hsplit, np.vsplit, np.dsplit)
 
 
 @implements(np.hstack)
-def _hstack(tup: Iterable[ArrayLike], *, dtype: DTypeLike | None = None) -> Array:
+def _hstack(tup: Iterable[ArrayLike], **conversion: Any) -> Array:
     parts = [_1d(x) for x in tup]
-    return _concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+    return _concatenate(parts, 0 if parts[0].ndim == 1 else 1, **conversion)
 
 
 @implements(np.vstack)
-def _vstack(
-    tup: Iterable[Array], *, dtype: DTypeLike | None = None, casting: Casting = "same_kind"
-) -> Array:
-    return _concatenate(map(_2d, tup), 0, dtype=dtype, casting=casting)
-
-
-@implements(np.dstack)
-def _dstack(tup: Iterable[ArrayLike]) -> Array:
-    return _concatenate(map(_3d, tup), 2)
+def _vstack(tup: Iterable[ArrayLike], **conversion: Any) -> Array:
+    return _concatenate(map(_2d, tup), 0, **conversion)
 
 
 @implements(np.column_stack)
@@ -159,7 +148,7 @@ def _block(arrays: object) -> Array:
 @implements(np.array_split, shares=True)
 def _array_split(ary: ArrayLike, indices_or_sections: Ints, axis: int = 0) -> list[Array]:
     ary = operand(ary)
-    axis = normalize_axis_index(operator.index(axis), ary.ndim)
+    axis = normalize_axis_index(axis, ary.ndim)
     if np.iterable(indices_or_sections):
         cuts = [0, *indices_or_sections, None]
     elif (sections := int(indices_or_sections)) > 0:
@@ -180,24 +169,7 @@ def _split(ary: ArrayLike, indices_or_sections: Ints, axis: int = 0) -> list[Arr
     return parts
 
 
-@implements(np.hsplit, shares=True)
-def _hsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[Array]:
-    return _split(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
-
-
-@implements(np.vsplit, shares=True)
-def _vsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[Array]:
-    if np.ndim(ary) < 2:
-        raise ValueError(f"vsplit needs two or more axes, not {describe(ary)}")
-    return _split(ary, indices_or_sections, 0)
-
-
-@implements(np.dsplit, shares=True)
-def _dsplit(ary: ArrayLike, indices_or_sections: Ints) -> list[Array]:
-    return _split(ary, indices_or_sections, 2)
-
-
 @implements(getattr(np, "unstack", "np.unstack"), shares=True)  # new in NumPy 2.1
 def _unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
-    axis = normalize_axis_index(operator.index(axis), x.ndim)
+    axis = normalize_axis_index(axis, x.ndim)
     return tuple(along(x, axis, i) for i in range(x.shape[axis]))

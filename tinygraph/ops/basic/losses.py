@@ -88,13 +88,11 @@ def _paired(loss: str, A: ArrayLike, Y: ArrayLike, loosely: bool = True) -> tupl
         if loosely and (1,) * (labels.ndim - A.ndim) + A.shape == padded:
             return A, labels.reshape(A.shape) if labels.ndim > A.ndim else Y
         if not (loosely and labels.shape == ()):
-            if A.size == labels.size:
+            hint = "" if loosely else "; labels are one-hot, or one class number for each example"
+            if A.shape == labels.shape[::-1]:
+                hint = "; transpose the labels"
+            elif A.size == labels.size:
                 hint = f"; reshape the labels to {A.shape}"
-                hint = "; transpose the labels" if A.shape == labels.shape[::-1] else hint
-            else:
-                hint = (
-                    "" if loosely else "; labels are one-hot, or one class number for each example"
-                )
             raise ValueError(
                 f"{loss}: {describe(A, 'predictions')} and {describe(Y, 'labels')} do not "
                 f"match{hint}"

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...engine.op import Array
-from ..declare import implements, primitive, ufunc
-from ..operands import as_tensor, number_or_operand, operand
+from ..borrowing import borrow
+from ..declare import direct, implements, primitive, ufunc
+from ..operands import as_tensor, cast, is_number, number_or_operand, operand
 
 
 @implements(np.clip, np._core.umath.clip)  # type: ignore[attr-defined]  # behind `array.clip`
@@ -28,16 +29,13 @@ def _clip(
     return a if high is None else np.minimum(a, number_or_operand(high))
 
 
-@implements(np.fmax)
-def _fmax(x: Array, y: Array) -> Array:
+def _ignoring_nan(extreme: np.ufunc, x: Array, y: Array) -> Array:
     x, y = number_or_operand(x), number_or_operand(y)
-    return np.where(x != x, y, np.where(y != y, x, np.maximum(x, y)))
+    return np.where(x != x, y, np.where(y != y, x, extreme(x, y)))
 
 
-@implements(np.fmin)
-def _fmin(x: Array, y: Array) -> Array:
-    x, y = number_or_operand(x), number_or_operand(y)
-    return np.where(x != x, y, np.where(y != y, x, np.minimum(x, y)))
+implements(np.fmax)(lambda x, y: _ignoring_nan(np.maximum, x, y))
+implements(np.fmin)(lambda x, y: _ignoring_nan(np.minimum, x, y))
 
 
 @implements(np.select)
@@ -46,9 +44,11 @@ def _select(
 ) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("np.select needs one choice for each condition, and at least one")
-    out = number_or_operand(default)
-    for condition, choice in zip(condlist[::-1], choicelist[::-1]):
-        out = np.where(operand(condition), number_or_operand(choice), out)
+    out, *choices = map(number_or_operand, (default, *choicelist))
+    if is_number(out) and is_number(choices[-1]):  # these two alone would give 64 bits
+        out = cast(operand(out), np.result_type(out, *choices))
+    for condition, choice in zip(condlist[::-1], choices[::-1]):
+        out = np.where(operand(condition), choice, out)
     return out
 
 
@@ -96,13 +96,10 @@ def _nan_to_num(
     return out
 
 
-round_ = primitive(np.round, like=np.round, elementwise=True, differentiable=False)
+round_ = direct(np.round, 1, {"decimals": 0}, elementwise=True, differentiable=False)
 isclose = primitive(np.isclose, like=np.isclose, elementwise=True, differentiable=False)
-
-
-@implements(np.round, np.around)
-def _round(a: Array, decimals: int = 0) -> Array:
-    return round_(a, decimals=int(decimals))
+borrow(np.allclose, np.around)
+implements(np.fix)(np.trunc)
 
 
 @implements(np.isclose)
@@ -114,17 +111,6 @@ def _isclose(
     equal_nan: bool = False,
 ) -> Array:
     return isclose(a, b, rtol, atol, equal_nan=bool(equal_nan))
-
-
-@implements(np.allclose)
-def _allclose(
-    a: ArrayLike,
-    b: ArrayLike,
-    rtol: ArrayLike = 1e-5,
-    atol: ArrayLike = 1e-8,
-    equal_nan: bool = False,
-) -> bool:
-    return bool(np.all(_isclose(a, b, rtol, atol, equal_nan)))
 
 
 @implements(np.array_equal)

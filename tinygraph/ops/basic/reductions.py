@@ -87,13 +87,12 @@ def _reduce_where(
             raise TypeError("np.mean takes no initial value")
         return _mean_where(as_float(a), where, **settings)
     ufunc = op.forward.__self__  # type: ignore[attr-defined]
-    if initial is not None:
-        initial = cast(operand(initial), a.dtype)
     if ufunc.identity is not None:
         out = op(a if where is True else np.where(where, a, ufunc.identity), **settings)
-        return out if initial is None else ufunc(out, initial)
+        return out if initial is None else ufunc(out, cast(operand(initial), out.dtype))
     if initial is None:
         raise ValueError(f"np.{op.name} needs `initial` together with `where`")
+    initial = cast(operand(initial), a.dtype)
     if not count(a, settings["axis"]):
         return sum_(a, **settings) + initial
     return ufunc(op(a if where is True else np.where(where, a, initial), **settings), initial)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -15,13 +15,14 @@ from ...engine.node import Shape
 from ...engine.op import Array, Settings
 from ...engine.tensor import Tensor
 from ...graph.build import placeholder
-from ..aliases import Casting, Ints
+from ..aliases import Casting, Ints, Order
 from ..batching import to_shape
 from ..declare import implements, primitive
 from ..operands import as_tensor, cast, is_number, number_or_operand, operand
 
 implements(np.shape)(lambda a: a.shape)
 implements(np.real, shares=True)(lambda val: val)
+implements(np.real_if_close, shares=True)(lambda a, tol=100: a)
 implements(np.conjugate)(lambda x: np.copy(x))
 implements(np.ndim)(lambda a: a.ndim)
 implements(np.isrealobj)(lambda x: True)
@@ -48,7 +49,7 @@ _ALIAS: Settings = {"moves": slice(1), "view": True, "linear": True, "basic": Tr
 
 
 @primitive(like=np.copy, elementwise=True, keeps_value=True, view=True, linear=True)
-def identity(x: Array, *, order: Literal["K", "A", "C", "F"] | None = None) -> Array:
+def identity(x: Array, *, order: Order | None = None) -> Array:
     """A new node with the same value. Values never change, so they can share memory."""
     return x if order is None else np.array(x, order=order)
 
@@ -123,7 +124,8 @@ def _reshape(
     shape = as_shape(newshape if shape is None else shape)  # NumPy 2.0 calls it `newshape`
     if order not in ("C", "F"):
         order = (order or "C").upper()
-        flags = np.asarray(value_of(a)).flags
+        # From the strides, which `jit` watches, since here the values depend on the memory order.
+        flags = np.lib.stride_tricks.as_strided(placeholder(a), a.shape, a.strides).flags
         if order == "A" or (order == "K" and flags.forc):  # the order that it has in memory
             order = "F" if flags.fnc else "C"
     if order == "F":
@@ -200,22 +202,21 @@ def _broadcast_arrays(*args: ArrayLike) -> tuple[Array, ...]:
 
 @implements(np.full_like)
 def _full_like(
-    a: Tensor, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, shape: Ints | None = None
+    a: Tensor,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    order: Order = "K",
+    *,
+    shape: Ints | None = None,
 ) -> Array:
     shape, dtype = as_shape(a.shape if shape is None else shape), dtype or a.dtype
     if isinstance(fill_value := number_or_operand(fill_value), Tensor):
-        return np.copy(broadcast_to(cast(fill_value, dtype), shape=shape), "C")
-    return as_tensor(np.full_like(np.asarray(a._node.value), fill_value, dtype, shape=shape))
+        return np.copy(
+            broadcast_to(cast(fill_value, dtype), shape=shape), "F" if order == "F" else "C"
+        )
+    return as_tensor(np.full_like(np.asarray(a._node.value), fill_value, dtype, order, shape=shape))
 
 
-@implements(np.zeros_like, np.empty_like)
-def _zeros_like(a: Tensor, dtype: DTypeLike | None = None, *, shape: Ints | None = None) -> Array:
-    return _full_like(a, 0, dtype, shape=shape)
-
-
-@implements(np.ones_like)
-def _ones_like(a: Tensor, dtype: DTypeLike | None = None, *, shape: Ints | None = None) -> Array:
-    return _full_like(a, 1, dtype, shape=shape)
-
-
-implements(np.imag)(lambda val: _zeros_like(val))
+implements(np.zeros_like, np.empty_like)(lambda a, *args, **kw: _full_like(a, 0, *args, **kw))
+implements(np.ones_like)(lambda a, *args, **kwargs: _full_like(a, 1, *args, **kwargs))
+implements(np.imag)(lambda val: _full_like(val, 0))

@@ -10,8 +10,9 @@ through those vectors is then NaN, with a warning. Vectors that are not used do 
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,7 @@ from ...common.messages import describe
 from ...engine.op import Array, Op, Rule
 from ..basic.shapes import in_c_order
 from ..batching import unchanged
+from ..borrowing import borrow
 from ..declare import implements, primitive
 from ..operands import as_float, operand
 
@@ -42,6 +44,16 @@ def symmetric(a: Array, triangle: str) -> Array:
         raise ValueError(f"UPLO must be 'L' or 'U', not {triangle!r}")
     lower = np.tri(a.shape[-1], dtype=bool)
     return np.where(lower if triangle.upper() == "L" else lower.T, a, a.mT)
+
+
+def named_tuple(function: Callable[[Array], Factors], *parts: Array) -> Factors:
+    """The `parts` in the kind of tuple that NumPy's `function` returns."""
+    return _type_of_result(function)(*parts)
+
+
+@functools.cache
+def _type_of_result(function: Callable[[Array], Factors]) -> Callable[..., Factors]:
+    return type(function(np.eye(1)))
 
 
 def _lower_half(x: Array) -> Array:
@@ -149,21 +161,16 @@ eigenvalues = _factor("eigenvalues", 0, _eigenvalues_rule, takes_mask=True, cusp
 eigenvectors = _factor("eigenvectors", 1, _eigenvectors_rule, takes_mask=True)
 
 
-class EighResult(NamedTuple):
-    eigenvalues: Array
-    eigenvectors: Array
-
-
 @implements(np.linalg.eigh)
-def _eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
+def _eigh(a: ArrayLike, UPLO: str = "L") -> Factors:
     a = symmetric(matrices("eigh", a, square=True), UPLO)
     factors = _factors(a, "eigh", UPLO, a.shape[-1:], a.shape[-2:])
-    return EighResult(eigenvalues(a, *factors), eigenvectors(a, *factors))
+    return named_tuple(np.linalg.eigh, eigenvalues(a, *factors), eigenvectors(a, *factors))
 
 
 @implements(np.linalg.eigvalsh)
 def _eigvalsh(a: ArrayLike, UPLO: str = "L") -> Array:
-    return _eigh(a, UPLO).eigenvalues
+    return _eigh(a, UPLO)[0]
 
 
 def _singular_values_rule(g: Array, a: Array, factors: Factors, used: Mask = None) -> Array:
@@ -202,35 +209,27 @@ singular_values = _factor(
 right_vectors = _factor("right_vectors", 2, _right_vectors_rule, takes_mask=True)
 
 
-class SVDResult(NamedTuple):
-    U: Array
-    S: Array
-    Vh: Array
-
-
 @implements(np.linalg.svd)
 def _svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> SVDResult | Array:
+) -> Factors | Array:
     a = matrices("svd", a, square=hermitian)
     if hermitian:  # as NumPy does it: from the eigenvalues, by size
         w, V = _eigh(a)
         order = np.argsort(np.abs(w))[..., ::-1]
         w, V = np.take_along_axis(w, order, -1), np.take_along_axis(V, order[..., None, :], -1)
         Vh = np.where(w[..., None, :] < 0, -V, V).mT
-        return SVDResult(V, np.abs(w), Vh) if compute_uv else np.abs(w)
+        return named_tuple(np.linalg.svd, V, np.abs(w), Vh) if compute_uv else np.abs(w)
     (m, n), k, full = a.shape[-2:], min(a.shape[-2:]), bool(full_matrices and compute_uv)
     U, s, Vh = _factors(a, "svd", full, (m, m if full else k), (k,), (n if full else k, n))
     factors = U[..., :k], s, Vh.mT[..., :k]
     if not compute_uv:
         return singular_values(a, *factors)
     left, s, right = _svd_parts(a, factors)
-    return SVDResult(_completed(left, U, a), s, _completed(right, Vh.mT, a).mT)
+    return named_tuple(np.linalg.svd, _completed(left, U, a), s, _completed(right, Vh.mT, a).mT)
 
 
-@implements(np.linalg.svdvals)
-def _svdvals(x: Array, /) -> SVDResult | Array:
-    return _svd(x, compute_uv=False)
+borrow(np.linalg.svdvals)
 
 
 def _q_rule(g: Array, a: Array, factors: Factors) -> Array:
@@ -247,13 +246,8 @@ q_factor = _factor("q_factor", 0, _q_rule)
 r_factor = _factor("r_factor", 1, _r_rule)
 
 
-class QRResult(NamedTuple):
-    Q: Array
-    R: Array
-
-
 @implements(np.linalg.qr)
-def _qr(a: ArrayLike, mode: str = "reduced") -> QRResult | Array:
+def _qr(a: ArrayLike, mode: str = "reduced") -> Factors | Array:
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: for a tensor, mode is 'reduced', 'complete' or 'r', not {mode!r}")
     a = matrices("qr", a)
@@ -267,4 +261,4 @@ def _qr(a: ArrayLike, mode: str = "reduced") -> QRResult | Array:
         factors = full_Q[..., :n], full_R[..., :n, :]
         Q, R = _completed(q_factor(a, *factors), full_Q, a), r_factor(a, *factors)
         R = R if k == n else np.concatenate([R, full_R[..., n:, :]], -2)
-    return R if mode == "r" else QRResult(Q, R)
+    return R if mode == "r" else named_tuple(np.linalg.qr, Q, R)

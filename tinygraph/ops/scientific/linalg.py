@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
-import string
-from collections.abc import Iterable
 from types import EllipsisType
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,10 +13,10 @@ from ...engine.op import Array, Op
 from ..aliases import Ord
 from ..basic.shapes import stop_gradient
 from ..batching import solving, unchanged
+from ..borrowing import borrow
 from ..declare import implements, primitive
 from ..operands import as_float, cast, operand
-from ..validation import matmul_error
-from .decompositions import matrices, symmetric
+from .decompositions import matrices, named_tuple, symmetric
 
 
 def _each(scalars: Array) -> Array:
@@ -88,15 +84,10 @@ def slogdet(a: Array) -> Array:
 slogdet.defvjp(lambda g, out, a: _each(g[1]) * inv(a).mT)
 
 
-class SlogdetResult(NamedTuple):
-    sign: Array
-    logabsdet: Array
-
-
 @implements(np.linalg.slogdet)
-def _slogdet(a: Array) -> SlogdetResult:
+def _slogdet(a: Array) -> tuple[Array, ...]:
     both = slogdet(matrices("slogdet", a, square=True))
-    return SlogdetResult(stop_gradient(both)[0], both[1])
+    return named_tuple(np.linalg.slogdet, stop_gradient(both)[0], both[1])
 
 
 pinv = primitive(np.linalg.pinv, like=np.linalg.pinv, batch=unchanged)
@@ -147,7 +138,7 @@ def _pinv(
 def _lstsq(
     a: ArrayLike, b: ArrayLike, rcond: float | None = None
 ) -> tuple[Array, Array, Array | np.int32, Array]:
-    a, b = matrices("lstsq", a), as_float(operand(b))
+    a, b = matrices("lstsq", a), as_float(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise ValueError(f"lstsq: {describe(b, 'the right side')} does not fit {describe(a)}")
     a = cast(a, np.result_type(a.dtype, b.dtype))
@@ -171,22 +162,8 @@ def _matrix_power(a: Array, n: int) -> Array:
     return out
 
 
-@implements(np.linalg.multi_dot)
-def _multi_dot(arrays: Iterable[ArrayLike]) -> Array:
-    """As an einsum, for which `np.einsum_path` chooses the order of the products."""
-    parts = [operand(x) for x in arrays]
-    if len(parts) == 2:
-        return np.dot(*parts)
-    if len(parts) < 2 or any(x.ndim != 2 for x in parts[1:-1]):
-        raise ValueError("multi_dot needs two or more matrices; the first and last may be vectors")
-    for left, right in itertools.pairwise(parts):
-        if left.shape[-1:] != right.shape[:1]:
-            raise ValueError(f"multi_dot: {matmul_error(left, right)}")
-    if len(parts) > 25:  # each letter is an axis
-        return _multi_dot([_multi_dot(parts[:25]), *parts[25:]])
-    axes = [string.ascii_lowercase[i : i + 2] for i in range(len(parts))]
-    axes[0], axes[-1] = axes[0][-parts[0].ndim :], axes[-1][: parts[-1].ndim]
-    return np.einsum(",".join(axes), *parts)
+borrow(np.linalg.multi_dot, np.linalg.matmul, np.linalg.outer, np.linalg.cross)
+borrow(np.linalg.tensordot, np.linalg.tensorinv)
 
 
 @implements(np.linalg.cond)

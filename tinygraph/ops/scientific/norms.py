@@ -11,6 +11,7 @@ from ...engine.tensor import Tensor
 from ..aliases import Axes, Axis, Ord
 from ..basic.reductions import as_axes, sum_, with_axes
 from ..batching import along_axis
+from ..borrowing import borrow
 from ..declare import implements, primitive, ufunc
 from ..operands import as_float, in_float32
 
@@ -130,6 +131,4 @@ def _norm(x: Array, ord: Ord = None, axis: Axis = None, keepdims: bool = False) 
     return np.expand_dims(out, axes) if keepdims else out
 
 
-@implements(np.linalg.matrix_norm)
-def _matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Ord = "fro") -> Array:
-    return _norm(x, ord, (-2, -1), keepdims)
+borrow(np.linalg.matrix_norm)

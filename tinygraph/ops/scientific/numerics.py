@@ -1,4 +1,4 @@
-"""Sampled functions: differences, integrals, interpolation and convolution."""
+"""Sampled functions: differences, integrals, interpolation, polynomials and convolution."""
 
 from __future__ import annotations
 
@@ -14,61 +14,41 @@ from ...engine.op import Array, Op
 from ..aliases import Axis
 from ..basic.indexing import along, placed
 from ..batching import along_axis, each_entry_of
-from ..declare import implements, primitive
-from ..operands import as_float, as_tensor, cast, number_or_operand, operand
+from ..borrowing import borrow, borrowed
+from ..declare import direct, implements, primitive
+from ..operands import (
+    as_float,
+    as_tensor,
+    cast,
+    holds_tensor,
+    is_number,
+    number_or_operand,
+    operand,
+)
 
 FIRST, REST = slice(-1), slice(1, None)  # all but the last entry, and all but the first
 
-
-@implements(np.diff, shares=True)
-def _diff(
-    a: ArrayLike,
-    n: int = 1,
-    axis: int = -1,
-    prepend: ArrayLike | None = None,
-    append: ArrayLike | None = None,
-) -> Array:
-    a = operand(a)
-    axis = normalize_axis_index(operator.index(axis), a.ndim)
-    if n < 0:
-        raise ValueError(f"np.diff: the order must not be negative, but is {n}")
-    if n and (prepend is not None or append is not None):
-        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-        parts = [operand(x) for x in (prepend, a, append) if x is not None]
-        a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
-    for _ in range(n):
-        a = (np.not_equal if a.dtype == bool else np.subtract)(
-            along(a, axis, REST), along(a, axis, FIRST)
-        )
-    return a
+borrow(np.diff, np.geomspace)
+borrow(np.polyval, np.polyadd, np.polysub, np.polyder, np.polyint)
 
 
 @implements(np.ediff1d)
 def _ediff1d(ary: Array, to_end: Array | None = None, to_begin: Array | None = None) -> Array:
-    steps = _diff(operand(ary).ravel())
+    steps = np.diff(operand(ary).ravel())
     parts = [x for x in (to_begin, steps, to_end) if x is not None]
     return np.concatenate(parts, axis=None, dtype=steps.dtype)
 
 
 # Unwrapping adds whole periods, which is flat wherever it does not jump.
-unwrap = primitive(np.unwrap, like=np.unwrap, batch=along_axis)
+unwrap = direct(np.unwrap, 1, {"discont": None, "axis": -1, "period": None}, batch=along_axis)
 unwrap.defvjp(lambda g, out, p, **settings: g)
-
-
-@implements(np.unwrap)
-def _unwrap(
-    p: Array, discont: float | None = None, axis: int = -1, *, period: float = 2 * np.pi
-) -> Array:
-    discont = None if discont is None else float(discont)
-    period = period if type(period) is int else float(period)
-    return unwrap(p, discont=discont, axis=operator.index(axis), period=period)
 
 
 @implements(np.gradient)
 def _gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: int = 1
 ) -> Array | tuple[Array, ...]:
-    f = as_float(operand(f))
+    f = as_float(f)
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
     spacings = [operand(h) for h in varargs or [1.0]]
     spacings *= len(axes) if len(spacings) == 1 and not spacings[0].ndim else 1
@@ -105,11 +85,11 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
 def trapezoids(y: Array, x: Array | None, dx: Array | float, axis: int) -> tuple[Array, int]:
     """The areas between neighbouring samples, and their axis, counted from the end."""
     y = operand(y)
-    axis = normalize_axis_index(operator.index(axis), y.ndim) - y.ndim
+    axis = normalize_axis_index(axis, y.ndim) - y.ndim
     if x is not None and (x := operand(x)).ndim == 1:
-        dx = _diff(x).reshape((len(x) - 1,) + (1,) * (-axis - 1))
+        dx = np.diff(x).reshape((len(x) - 1,) + (1,) * (-axis - 1))
     elif x is not None:
-        dx = _diff(x, axis=axis)
+        dx = np.diff(x, axis=axis)
     return dx * (along(y, axis, REST) + along(y, axis, FIRST)) / 2, axis
 
 
@@ -120,15 +100,15 @@ def _trapezoid(y: Array, x: Array | None = None, dx: float = 1.0, axis: int = -1
 
 @implements(np.linspace)
 def _linspace(
-    start: ArrayLike,
-    stop: ArrayLike,
+    start: Array,
+    stop: Array,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
     dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Array | tuple[Array, Array | float]:
-    start, stop = [number_or_operand(x) for x in (start, stop)]
+    start, stop = [x if is_number(x) else as_float(x) for x in (start, stop)]
     span, num = as_float(stop - start), operator.index(num)
     shares = np.linspace(0, 1, num, bool(endpoint), dtype=span.dtype)
     shares = shares.reshape((num,) + (1,) * span.ndim)
@@ -156,6 +136,21 @@ def _logspace(
     return cast(np.moveaxis(out, 0, axis) if axis else out, dtype)
 
 
+@implements(np.vander)
+def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
+    if x.ndim != 1:
+        raise ValueError(f"np.vander needs a vector, not {describe(x)}")
+    powers = np.arange(len(x) if N is None else operator.index(N))
+    return x[:, None] ** (powers if increasing else powers[::-1])
+
+
+@implements(np.polyfit)
+def _polyfit(x: Array, y: Array, *args: object, **kwargs: object) -> Array:
+    if holds_tensor([*args, *kwargs.values()]):  # NumPy multiplies by the weights in place
+        x, y = as_tensor(x), as_tensor(y)
+    return borrowed(np.polyfit)(x, y, *args, **kwargs)
+
+
 interp = primitive(np.interp, like=np.interp, batch=each_entry_of(0))
 
 
@@ -165,12 +160,12 @@ def _interp_rule(i: int, g: Array, out: Array, operands: Sequence[Array]) -> Arr
     if len(xp) == 1:
         return np.sum(g).reshape(1) if i == 2 else None
     left = np.clip(np.searchsorted(xp, x, side="right") - 1, 0, len(xp) - 2)
-    width = _diff(xp)[left]
+    width = np.diff(xp)[left]
     flat = (x < xp[0]) | (x > xp[-1]) | (width == 0)
     width = np.where(flat, 1, width)
     share = np.where(flat, x >= xp[-1], (np.where(flat, xp[left], x) - xp[left]) / width)
     if i != 2:  # moving the samples to the right is as moving x to the left
-        g = g * np.where(flat, 0, _diff(fp)[left] / width)
+        g = g * np.where(flat, 0, np.diff(fp)[left] / width)
         if i == 0:
             return g
         g = -g

@@ -16,7 +16,7 @@ from ..basic.activations import softplus
 from ..basic.elementary import cbrt, exp2, expm1, log1p
 from ..course import sigmoid, weighted_inverse, weighted_log
 from ..declare import FUNCTIONS, implements, primitive
-from ..operands import cast, is_number, number_or_operand, operand
+from ..operands import as_float, cast, is_number, number_or_operand, operand
 
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 _ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
@@ -59,7 +59,7 @@ def _by_last_operand(name: str, parameters: int, what: str, rule: Rule) -> Op:
 # Logarithms and entropies
 
 FUNCTIONS.update(cbrt=cbrt, exp2=exp2, expm1=expm1, log1p=log1p, expit=sigmoid)
-implements("log_expit")(lambda x: -softplus(-x))
+implements("log_expit")(lambda x: -softplus(-as_float(x)))
 
 
 @implements("xlogy")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,6 +15,7 @@ from ..aliases import Axes, Axis, Function
 from ..basic.reductions import as_axes, count, mean
 from ..basic.shapes import stop_gradient
 from ..batching import along_axis
+from ..borrowing import borrow
 from ..declare import implements, primitive
 from ..operands import as_float, cast, in_float32, is_half, operand
 from .norms import length
@@ -43,6 +47,8 @@ def _spread(function: Function) -> None:
         if correction is not None and ddof != 0:
             raise ValueError("give ddof or correction, not both")
         ddof = ddof if correction is None else correction
+        if np.dtype(dtype).kind != "f":
+            raise TypeError(f"np.{function.__name__}: dtype= must be a float for a tensor")
         a = as_float(cast(operand(a), dtype))
         if is_half(a):
             return in_float32(spread)(a, axis, ddof=ddof, keepdims=keepdims, where=where)
@@ -54,9 +60,8 @@ def _spread(function: Function) -> None:
             # The largest entry stands in for the first one of `center`.
             top = np.max(a, over["axis"], keepdims=True, where=where, initial=-np.inf)
             a = np.where(where, a - stop_gradient(top), 0)
-            deviations = np.where(
-                where, a - np.mean(a, over["axis"], keepdims=True, where=where), 0
-            )
+            middle = np.mean(a, over["axis"], keepdims=True, where=where)
+            deviations = np.where(where, a - middle, 0)
             n = np.sum(where, **over).astype(a.dtype)
         free = n - ddof
         free = max(free, 0) if type(free) in (int, float) else cast(np.maximum(free, 0), a.dtype)
@@ -69,11 +74,7 @@ def _spread(function: Function) -> None:
 
 _spread(np.var)
 _spread(np.std)
-
-
-@implements(np.ptp)
-def _ptp(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
-    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+borrow(np.ptp)
 
 
 @implements(np.average)
@@ -98,11 +99,12 @@ def _average(
                     f"{describe(w, 'weights')} do not fit {describe(a)} with axis={axis}"
                 )
             w = np.moveaxis(w.reshape(w.shape + (1,) * (a.ndim - w.ndim)), range(w.ndim), axes)
+        w = cast(w, np.result_type(np.result_type(a.dtype, 1.0), w.dtype))
         total = np.sum(w, axis, keepdims=keepdims)
         if np.any(total == 0):
             raise ZeroDivisionError("the weights sum to zero")
         out = np.sum(a * w, axis, keepdims=keepdims) / total
-    return (out, np.broadcast_to(cast(total, out.dtype), out.shape)) if returned else out
+    return (out, np.broadcast_to(total, out.shape)) if returned else out
 
 
 @implements(np.cov)
@@ -151,35 +153,32 @@ def _corrcoef(
     return r - (r - np.clip(r, -1, 1)).detach()  # the clip only undoes rounding
 
 
-def _skipping_nan(function: Function, plain: Function) -> None:
-    @implements(function)
-    def skipping(a: Array, *args: object, where: ArrayLike = True, **kwargs: object) -> Array:
-        present = a == a
-        return plain(a, *args, where=present if where is True else present & where, **kwargs)
+def _without_nan(plain: Function, a: Array, *args: object, **kwargs: object) -> Array:
+    present = (a == a) & kwargs.pop("where") if "where" in kwargs else a == a
+    return plain(a, *args, where=present, **kwargs)
 
 
-def _extreme(plain: Function, worst: float) -> Function:
-    def extreme(
-        a: Array,
-        axis: Axis = None,
-        *,
-        keepdims: bool = False,
-        where: ArrayLike,
-        initial: ArrayLike | None = None,
-    ) -> Array:
-        if initial is not None:
-            return plain(a, axis, keepdims=keepdims, where=where, initial=initial)
-        if a.dtype.kind != "f":
-            return plain(a, axis, keepdims=keepdims)
-        out = plain(np.where(where, a, worst), axis, keepdims=keepdims)
-        return np.where(np.any(where, axis, keepdims=keepdims), out, np.nan)
-
-    return extreme
+def _nan_as(value: float, plain: Function, a: Array, *args: object, **kwargs: object) -> Array:
+    return plain(np.where(a == a, a, a.dtype.type(value)), *args, **kwargs)
 
 
-_skipping_nan(np.nansum, np.sum)
-_skipping_nan(np.nanmean, np.mean)
-_skipping_nan(np.nanvar, np.var)
-_skipping_nan(np.nanstd, np.std)
-_skipping_nan(np.nanmax, _extreme(np.max, -np.inf))
-_skipping_nan(np.nanmin, _extreme(np.min, np.inf))
+def _extreme_without_nan(
+    plain: Function, worst: float, a: Array, axis: Axis = None, **settings: Any
+) -> Array:
+    if a.dtype.kind != "f":
+        return plain(a, axis, **settings)
+    out = _nan_as(worst, plain, a, axis, **settings)
+    if settings.pop("initial", None) is not None:
+        return out
+    return np.where(np.any(a == a, axis, **settings), out, np.nan)
+
+
+implements(np.nansum)(partial(_without_nan, np.sum))
+implements(np.nanprod)(partial(_without_nan, np.prod))
+implements(np.nanmean)(partial(_without_nan, np.mean))
+implements(np.nanvar)(partial(_without_nan, np.var))
+implements(np.nanstd)(partial(_without_nan, np.std))
+implements(np.nancumsum)(partial(_nan_as, 0, np.cumsum))
+implements(np.nancumprod)(partial(_nan_as, 1, np.cumprod))
+implements(np.nanmax)(partial(_extreme_without_nan, np.max, -np.inf))
+implements(np.nanmin)(partial(_extreme_without_nan, np.min, np.inf))
