@@ -44,6 +44,16 @@ def test_a_template_is_unfinished(tmp_path, blank):
     assert (result.status, result.worst.line) == ("unfinished", 6)
 
 
+def test_the_first_blank_is_named_even_if_nothing_reads_it(tmp_path):
+    source = "def backward(dout, cache):\n    dz = None\n    dw = None\n    return dw"
+    assert result_for(tmp_path, "a.py", source).worst.line == 2
+
+
+def test_a_constructor_that_fails_is_shown_with_its_arguments(tmp_path):
+    source = CONVENTIONS["a layer that stores"][0].replace("zeros(out_features)", "zeros(-1)")
+    assert "Dense(in_features=4, out_features=3)" in result_for(tmp_path, "a.py", source).report
+
+
 def test_a_call_that_cannot_be_worked_out_blames_nobody(tmp_path):
     source = "def forward(q):\n    return q.go()\ndef backward(q, r):\n    return r.go()"
     result = result_for(tmp_path, "a.py", source)

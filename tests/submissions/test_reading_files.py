@@ -82,6 +82,12 @@ def test_encodings_and_line_ends(tmp_path, encoding, newline):
     assert result_for(tmp_path, "a.ipynb", cells.encode(encoding)).worst.cause == "derivative"
 
 
+def test_a_file_from_a_western_windows_editor_keeps_its_letters(tmp_path):
+    text = WRONG.replace("dZ2", "größe").replace("(1 - A1)", "(1 - A1)  # für – tanh")
+    result = result_for(tmp_path, "a.py", text.encode("cp1252"))
+    assert "größe) * (1 - A1)  # für – tanh" in result.report
+
+
 def test_a_coding_line_is_followed(tmp_path):
     text = f"# coding: cp1252\n{RIGHT}".replace("dZ2", "größe")
     assert result_for(tmp_path, "a.py", text.encode("cp1252")).status == "ok"

@@ -131,6 +131,7 @@ class Grader:
         for plan in plans:
             step = check_step(plan.step(), self._search(plan, unit), unit.function, right)
             if step is not None:
+                step.loss = report.loss  # for the picture
                 step.notes.append(f"The gradients that {unit.name} works out are right.")
                 return step if step.rows else report
         if plans:

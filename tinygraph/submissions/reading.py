@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import codecs
 import io
 import json
 import linecache
@@ -49,14 +50,13 @@ def cells_of(name: str, content: bytes) -> dict[int, str]:
     """The code of a notebook by cell, or that of a script as cell 0. Raises Unusable."""
     if b"\0" in content:
         raise Unusable("it is binary or UTF-16: save it as UTF-8 text")
-    # Bytes of another encoding stand in comments and messages, where they change no result.
-    text = content.decode("utf-8-sig", "replace")
+    text = _decoded(content)
     if name.lower().endswith(".ipynb"):
         cells = _code_cells(text)
     else:
         try:
             encoding, _ = tokenize.detect_encoding(io.BytesIO(text.encode()).readline)
-            cells = {0: content.decode(encoding, "replace").removeprefix("\ufeff")}
+            cells = {0: _decoded(content, encoding)}
         except (SyntaxError, LookupError, ValueError) as error:
             raise Unusable(f"its coding line cannot be followed: {error}") from None
     cells = {n: re.sub(r"\r\n?", "\n", source) for n, source in cells.items()}
@@ -75,6 +75,19 @@ def read(cells: dict[int, str], origin: str = "<submission>") -> list[Statement 
         if not (n and SKIPPED_CELL.match(source))
         for item in _parse(textwrap.dedent(source), f"<cell {n}>" if n else origin)
     ]
+
+
+def _decoded(content: bytes, encoding: str = "utf-8") -> str:
+    """Bytes that do not fit the encoding are read as Western editors on Windows write them."""
+    return content.decode(encoding, "tinygraph-cp1252").removeprefix("\ufeff")
+
+
+def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("tinygraph-cp1252", _as_cp1252)
 
 
 def _code_cells(text: str) -> dict[int, str]:

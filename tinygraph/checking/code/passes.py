@@ -159,13 +159,16 @@ def blank_in(function: FunctionType) -> ast.stmt | None:
         node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
     }
     returned = {name for names in returned_names(function)[:1] for name in names}
-    for name, statement in placeholders.items():
-        unset = ast.unparse(statement).endswith(("None", "None)", "..."))
-        is_needed = name in read and role_of(name) != "cache" and (unset or name in returned)
-        is_result = role_of(name) == "gradient" or returned <= placeholders.keys() - filled
-        if name not in filled and is_needed and is_result:
-            return statement
-    return None
+    blanks = {
+        name: statement
+        for name, statement in placeholders.items()
+        if name not in filled
+        and role_of(name) != "cache"
+        and (name in returned or ast.unparse(statement).endswith(("None", "None)", "...")))
+        and (role_of(name) == "gradient" or returned <= placeholders.keys() - filled)
+    }
+    # The first blank may be one that only later blanks would read.
+    return min(blanks.values(), key=lambda s: s.lineno) if read & blanks.keys() else None
 
 
 def _is_placeholder(value: ast.expr) -> bool:

@@ -6,7 +6,10 @@ import ast
 import functools
 import inspect
 import itertools
+import reprlib
 from types import FunctionType
+
+import numpy as np
 
 from ...checking.check.examples import HARD, Examples
 from ...checking.check.search import Chosen
@@ -134,7 +137,15 @@ class Builder:
         init = self.methods.get("__init__")
         given = examples.arguments(init, skip=1) if init else {}
         is_starred = bool(init and init.__code__.co_flags & inspect.CO_VARARGS and not given)
-        made = self.plan.owner(*examples.sizes() if is_starred else (), **given)
+        sizes = examples.sizes() if is_starred else []
+        try:
+            made = self.plan.owner(*sizes, **given)
+        except FAILURES:
+            passed = [*map(str, sizes), *[_shown(name, x) for name, x in given.items()]]
+            examples.notes.append(
+                f"It was called as {self.plan.owner.__name__}({', '.join(passed)})."
+            )
+            raise
         later = [
             name
             for name, f in self.methods.items()
@@ -175,3 +186,9 @@ class Builder:
         assert self.plan.loop
         ran = {piece.bare for piece in self._pieces}
         return max((i + 1 for i, s in enumerate(self.plan.loop.before) if s in ran), default=0)
+
+
+def _shown(name: str, x: object) -> str:
+    return (
+        f"{name} of shape {x.shape}" if isinstance(x, np.ndarray) else f"{name}={reprlib.repr(x)}"
+    )

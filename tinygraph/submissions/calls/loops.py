@@ -85,7 +85,8 @@ def is_over_layers(loop: ast.stmt) -> bool:
         for node in ast.walk(loop)
         if isinstance(node, ast.Subscript) and counters & set(map(name_of, ast.walk(node.slice)))
     ]
-    names = [*picked, *map(name_of, ast.walk(loop.iter))]
+    is_count = ast.unparse(loop.iter) == "range(B)"  # the size of a batch, and no bias
+    names = [*picked, *map(name_of, () if is_count else ast.walk(loop.iter))]
     return any(role_of(name) in LEARNED or called(name, "layers?$|^reversed$") for name in names)
 
 
