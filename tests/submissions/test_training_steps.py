@@ -88,6 +88,11 @@ def test_a_sum_over_examples_in_a_script(tmp_path):
     assert verdict(tmp_path, SCRIPT, "sum_W +=", "sum_W -=")[:2] == ("wrong", "sign")
 
 
+def test_a_weight_may_gain_an_axis_in_its_update(tmp_path):
+    source = SCRIPT.replace("np.zeros((3, 1))", "np.zeros(3)").replace("+ b)", "+ b.reshape(3, 1))")
+    assert verdict(tmp_path, source.replace("b -= 0.1 * sum_b", "b = b - sum_b.T / 10"))[0] == "ok"
+
+
 def test_the_gradient_that_a_step_hands_to_a_layer(tmp_path):
     assert verdict(tmp_path, LAYER)[0] == "ok"
     assert verdict(tmp_path, LAYER, "2 * (out - y) / y.size", "out - y")[0] == "ok"

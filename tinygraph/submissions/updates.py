@@ -211,8 +211,8 @@ def _is_in(function: FunctionType, line: Line) -> bool:
 
 
 def _step(judge: Judge, watch: Watch) -> Step:
-    claims = judge.claims(watch)[-1].items()
-    return {p: claim.value for p, claim in claims if claim.is_step and is_learned(p)}
+    steps = {p: claim.value for p, claim in judge.claims(watch)[-1].items() if claim.is_step}
+    return {p: x for p, x in steps.items() if is_learned(p) and x.shape == judge.inputs[p].shape}
 
 
 def _close(a: np.ndarray, b: np.ndarray) -> bool:

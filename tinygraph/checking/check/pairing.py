@@ -65,6 +65,7 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
         fresh = {}
     new = {p: stored[p] for p in weights if p in stored}
     new |= {p: fresh[at] for p, at in _by_name(fresh, weights).items()}
+    new |= {p: x.reshape(before[p].shape) for p, x in new.items() if _fits(x, before[p])}
     steps = {
         p: Claim(f"d{spelled(p)}", (before[p] - x) if x.shape == before[p].shape else x, True)
         for p, x in new.items()
