@@ -61,6 +61,16 @@ def test_lists_frames_and_objects_as_arguments(jit):
             rows[0] = rows[1]
 
 
+def test_dicts_that_are_equal_but_compute_differently():
+    f = lambda d: [x * np.ravel(key)[0] for key, x in d.items()]
+    fast, x = tg.jit(f, backend="numpy"), np.array([True, False])
+    for key in 1, 1.0, True, np.float32(1), (1, 2), (1.0, 2):
+        assert_close(fast({key: x}), f({key: x}), 0, same_dtype=True)
+    fast = tg.jit(lambda d: d.copy()["b"] * d["a"], backend="numpy")
+    for default in 2, 3:
+        assert fast(collections.defaultdict(lambda n=default: n, a=1.0)) == default
+
+
 def test_a_dict_with_its_own_ways():
     class Doubling(dict):
         def __getitem__(self, key):

@@ -24,9 +24,14 @@ IsOurs = Callable[[object], bool]
 
 
 class Guard(NamedTuple):
+    """`template` is a condition on the `objects`, as `{0}`, `{1}`, ..., that tells of a change.
+
+    If it starts with "=", the rest is an expression that must still give the last of the objects.
+    """
+
     name: str  # by which the user's code reaches the thing
-    template: str  # a condition on `{0}`, `{1}`, ... that is true once it has changed; or after
-    objects: tuple[object, ...]  # a "=", an expression that must still give the last of the objects
+    template: str
+    objects: tuple[object, ...]
     undo: Callable[[IsOurs], object] = lambda is_ours: None
     store: str | None = None  # what code must have among its `stores` to change it, if anything
 
@@ -129,14 +134,15 @@ def items(name: str, container: Any) -> list[Guard]:
     def guard(template: str, *objects: object) -> Guard:
         return Guard(name, template, (container, *objects), undo, ITEMS)
 
-    if len(saved) <= FEW_ITEMS and type(container) in (dict, list):
+    has_text_keys = type(container) is dict and {*map(type, saved)} <= {str}  # 1 == 1.0 == True
+    if len(saved) <= FEW_ITEMS and (has_text_keys or type(container) is list):
         keys = guard("[*{0}] != {1}", [*saved]) if mapping else guard("len({0}) != {1}", len(saved))
         pairs = saved.items() if mapping else enumerate(saved)
         return [keys, *[guard("={0}[{1}]", key, value) for key, value in pairs]]
+    guards = [guard("not {1}({0}, {2})", _same_items, [*saved])]
     if mapping:
-        values = guard("not {1}({0}.values(), {2})", _same_items, [*saved.values()])
-        return [guard("[*{0}] != {1}", [*saved]), values]
-    return [guard("not {1}({0}, {2})", _same_items, saved)]
+        guards.append(guard("not {1}({0}.values(), {2})", _same_items, [*saved.values()]))
+    return guards
 
 
 def _same_items(now: Collection[object], saved: list[object]) -> bool:
@@ -154,10 +160,11 @@ def contents(name: str, x: Any) -> list[Guard]:
     if type(x) is np.ndarray and x.nbytes < SHARE_FROM_BYTES:
         template = "{0}.shape != {1} or {0}.dtype is not {2} or {0}.tobytes() != {3}"
         return [Guard(name, template, (x, x.shape, x.dtype, x.tobytes()), undo)]
-    labels = [
-        Guard(name, "={0}.axes[{1}]", (x, i, axis)) for i, axis in enumerate(getattr(x, "axes", ()))
-    ]
-    return [Guard(name, "not {0}(np.asarray({1}), {2})", (same_bits, x, saved), undo), *labels]
+    guards = [Guard(name, "not {0}(np.asarray({1}), {2})", (same_bits, x, saved), undo)]
+    if not isinstance(x, np.ndarray):  # as one array, a frame's columns lose their own dtypes
+        guards.append(Guard(name, "not {0}.equals({1})", (x, x.copy())))
+        guards += [Guard(name, "={0}.axes[{1}]", (x, i, axis)) for i, axis in enumerate(x.axes)]
+    return guards
 
 
 def position(name: str, generator: Any) -> Guard:

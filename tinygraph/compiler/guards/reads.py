@@ -121,10 +121,14 @@ class Reads:
         for x in list(self._seen.values()) if "name" in self._named else ():
             if issubclass(type(x), Tensor) or type(x).__name__ == "Series":
                 self.guards.append(Guard("name", "={0}.name", (x, getattr(x, "name", None))))
+        for cls in [x.owner for x in self._namespaces if isinstance(x.owner, type)]:
+            # A new attribute may hide another, or be a method that Python calls by itself.
+            self.guards.append(Guard(cls.__name__, "len({0}) != {1}", (vars(cls), len(vars(cls)))))
         for f, name in self._caches:
-            self.guards += conditions.items(name, entries := _cache_of(f)[0])
+            entries, held = _cache_of(f)
+            self.guards += conditions.items(name, entries)
             self._is_new(id(entries), entries)
-            self._queue += [(x, name) for x in _cache_of(f)[1]]
+            self._queue += [(x, name) for x in held]
         self.follow()
 
     def identities(self) -> frozenset[int]:
@@ -283,8 +287,9 @@ class Reads:
         if isinstance(owner, type):
             has_run = lambda x: type(x) is types.FunctionType and id(x.__code__) in self.codes
             keys |= {key for key, x in attributes.items() if has_run(x)}
-            # What it inherits now, it may define later.
-            keys |= {k for base in owner.__mro__[1:-1] for k in self._named & vars(base).keys()}
+        elif not namespace.of_library:  # what its class gives it now, it may have itself later
+            given = [key for cls in type(owner).__mro__ for key in self._named & vars(cls).keys()]
+            keys |= {key for key in given if key[:2] != "__" and hasattr(owner, "__dict__")}
         for key in sorted(keys - namespace.guarded):
             value = attributes.get(key, ABSENT)
             self.guards.append(conditions.attribute(key, owner, key, value))

@@ -97,7 +97,8 @@ def is_constant(cls: type) -> bool:
     """Whether its instances need no guard. That is never so for a subclass of the user's."""
     known = issubclass(cls, _CONSTANT) or package_of(module_of(cls)) in _CONSTANT_MODULES
     is_field = cls.__name__ == "_tuplegetter"  # of a named tuple
-    return (known or is_field) and is_from_library(cls)
+    is_record = issubclass(cls, np.void)  # a view of a structured array
+    return (known or is_field) and is_from_library(cls) and not is_record
 
 
 def adds_no_state(base: type) -> bool:

@@ -54,10 +54,11 @@ class Signature:
         return [x for x, _ in parts(call) if self.varies(x)]
 
     def objects(self, call: Call) -> Iterator[object]:
-        """What needs guarding: other arguments, the keys of dicts, the classes of named tuples."""
+        """What needs guarding: other arguments, and what a container holds beside its items."""
         for x, length in parts(call):
             if length is not None:
-                yield from (type(x), *x) if isinstance(x, dict) else [type(x)]
+                yield from (type(x), getattr(x, "default_factory", None))
+                yield from x if isinstance(x, dict) else ()
             elif not self.varies(x):
                 yield x
 
@@ -67,7 +68,7 @@ class Signature:
 
     def _key(self, x: Any, length: int | None) -> object:
         if length is not None:
-            return type(x), tuple(x) if isinstance(x, dict) else length
+            return type(x), _dict_layout(x) if isinstance(x, dict) else length
         if not self.varies(x):
             return repr(x) if type(x) in ATOMS else id(x)
         if type(x) is np.ndarray:
@@ -85,8 +86,11 @@ class Signature:
             other_type = f"type({name}) is not {source.supply(type(x))}"
             if length is not None:
                 is_dict = isinstance(x, dict)
-                if is_dict:
+                if type(x) is dict and all(type(key) is str for key in x):  # as below, but quicker
                     source.miss_if(f"{other_type} or [*{name}] != {source.supply(list(x))}")
+                elif is_dict:
+                    layout, known = source.supply(_dict_layout), source.supply(_dict_layout(x))
+                    source.miss_if(f"{other_type} or {layout}({name}) != {known}")
                 elif name != "args":
                     source.miss_if(other_type)
                 items = [source.numbered("x") for _ in range(length)]
@@ -104,6 +108,14 @@ class Signature:
                 too_large = f" or abs({name}) >= {EXACT_INTEGERS}" * (type(x) is int)
                 source.miss_if(other_type + too_large)
         return varying
+
+
+def _dict_layout(x: dict[object, object]) -> Hashable:
+    """All but its values. The keys 1, 1.0 and True are equal, but they compute differently."""
+    keys = tuple(x)
+    is_exact = {str, int}.issuperset(map(type, keys))
+    spelled = [] if is_exact else [repr(key) for key, _ in parts(keys) if np.isscalar(key)]
+    return keys, *spelled, getattr(x, "default_factory", None)
 
 
 def layout_differs(source: Source, name: str, x: np.ndarray) -> str:
