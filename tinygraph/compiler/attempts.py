@@ -15,8 +15,8 @@ from .guards.trust import is_trusted
 from .guards.type_tests import Path, path_through
 from .tracing.arguments import ALL_VARY, FLOATS_VARY, NONE_VARY, Call, Signature, parts
 from .tracing.interpreter import Tracer
-from .tracing.outline import Shortcuts
-from .tracing.recording import Function, Graph, Recording, record, run_traced
+from .tracing.outline import BackwardPasses, outline
+from .tracing.recording import Function, Graph, Recording, run_traced
 
 MAX_ARGUMENTS = 10_000  # arrays and numbers, counted inside dicts, lists and tuples too
 
@@ -68,6 +68,7 @@ def _trace(
     signals: HeldSignals,
     quick: bool = True,
 ) -> Trace | None:
+    """Runs `f` twice, and compares the graphs. If `quick`, a long backward pass runs only once."""
     others = OtherThreads()
     reads = Reads([f, *signature.objects(call)])
 
@@ -83,14 +84,14 @@ def _trace(
         return graph
 
     new_tracer = functools.partial(Tracer, placeholders, signature is ALL_VARY)
-    listener, shortcuts = Listener(reads, signals), Shortcuts() if quick else None
-    graph = run(functools.partial(listener.run, f), new_tracer(shortcuts, signals, listener.hear))
+    listener, passes = Listener(reads, signals), BackwardPasses() if quick else None
+    graph = run(functools.partial(listener.run, f), new_tracer(passes, signals, listener.hear))
     if graph is None:
         return None
-    first, outline = record(graph), graph.outline()
-    gradients = shortcuts.found if shortcuts else []
-    del graph, shortcuts  # they hold the value of every step
-    if first.guessed:
+    recording, first = Recording(graph), outline(graph.tracer, graph.roots)
+    gradients = passes.found if passes else []
+    del graph, passes  # they hold the value of every step
+    if recording.guessed_order:
         return _trace(f, call, signature, False, signals)
     reads.finish()
     given = [id(x) for x in signature.variables(call)]
@@ -103,15 +104,15 @@ def _trace(
     with path_through(reads.codes) if reads.tests_types else contextlib.nullcontext() as path:
         second = None
         with contextlib.suppress(*[Exception] * bool(gradients)):
-            second = run(f, new_tracer(Shortcuts(gradients) if gradients else None, signals))
-    if not (second and second.outline() == outline):
+            second = run(f, new_tracer(BackwardPasses(gradients) if gradients else None, signals))
+    if not (second and outline(second.tracer, second.roots) == first):
         if gradients:  # the function may have looked behind them
             return _trace(f, call, signature, placeholders, signals, quick=False)
         raise JitError(
             "tg.jit cannot compile a function that computes something else on each call, as from "
             "a random draw or a clock: get those numbers outside, and pass them as an argument"
         )
-    return Trace(first, reads, signature, path)
+    return Trace(recording, reads, signature, path)
 
 
 def _reason(error: Exception) -> str:

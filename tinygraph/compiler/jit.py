@@ -160,7 +160,7 @@ class Compiled:
                 replay = Replay(found[0], call, self.backend)
                 if (result := replay.run(*call)) is not MISS:
                     self._adopt(variants, replay)
-                if result is not MISS or not found[0].recording.approximate:
+                if result is not MISS or not found[0].recording.skipped_values:
                     break
         except Untraceable as error:
             variants.reason = str(error)

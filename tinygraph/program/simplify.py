@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,25 +12,15 @@ from ..graph.primitive import facts, op_name
 from ..graph.rewrite import compute
 from ..ops.basic.indexing import ARRAY, selected_shape
 from ..ops.basic.shapes import broadcast_to
-from .ir import Program
 
 MANY_PARTS = 16
 FOLD_UP_TO = 4096  # entries; a larger constant is cheaper to compute than to keep
-
-
-def simplify(program: Program) -> Program:
-    return without_true_checks(program.rewrite(simplifier()))
 
 
 def simplifier() -> Callable[[Node], Node]:
     """A rule for one pass over a program, arguments first."""
     unique = Sharing()
     return lambda node: unique(_fold(_shorten(node)) if node.op else node)
-
-
-def without_true_checks(program: Program) -> Program:
-    checks = [node for node in program.checks if not (is_constant(node) and node.value)]
-    return replace(program, checks=tuple(checks))
 
 
 def _is(node: Node, number: float) -> bool:

@@ -13,6 +13,7 @@ from ...graph.rewrite import rewrite
 from ...program.ir import Program
 from .kernels.instructions import code_length
 from .plan.lowering import VIEWS, fits_in_vectors, has_kernel, lower
+from .plan.stages import Plan
 from .plan.tiling import choose_dimensions
 from .runtime import threads
 from .runtime.piece import NativePiece
@@ -37,7 +38,7 @@ def compile_cost(steps: list[Node]) -> int:
 
 
 def partition(
-    program: Program, steps: list[Node], column_major: set[Node], always: bool
+    program: Program, steps: list[Node], always: bool
 ) -> tuple[Program, Sequence[Node | NativePiece]]:
     """The lowered program and its parts in order, each a step or a `NativePiece`.
 
@@ -47,21 +48,23 @@ def partition(
     if not always and (len(steps) > MAX_STEPS or cost > MAX_COST):
         return program, steps
     lowered = lower(program)
-    parts = split(lowered, column_major, always)
+    parts = split(lowered, always)
     cuts = sum(isinstance(part, Cut) for part in parts)
     if not cuts or (not always and cost + PIECE_COST * cuts > MAX_COST):
         return program, steps
-    return lowered, [x if isinstance(x, Node) else NativePiece(*x, column_major) for x in parts]
+
+    def compiled(cut: Cut) -> NativePiece:
+        plan = Plan(cut.program)
+        return NativePiece(cut.inputs, cut.outputs, lowered.column_major, [plan], plan.constants)
+
+    return lowered, [x if isinstance(x, Node) else compiled(x) for x in parts]
 
 
 def split(
-    lowered: Program,
-    column_major: set[Node],
-    always: bool,
-    has_kernel: Callable[[Node], bool] = has_kernel,
+    lowered: Program, always: bool, has_kernel: Callable[[Node], bool] = has_kernel
 ) -> list[Node | Cut]:
     """The parts in order: steps for NumPy, and cuts for machine code."""
-    groups = _group(lowered, column_major, always, has_kernel)
+    groups = _group(lowered, always, has_kernel)
 
     # A view belongs to no group: machine code takes it as strides, and NumPy just before its use.
     home = {node: i for i, (_, nodes) in enumerate(groups) for node in nodes}
@@ -97,21 +100,23 @@ def split(
         outputs = list(dict.fromkeys([*results, *[node for node in nodes if node in passed_on]]))
         sources = map(root, [*[arg for node in nodes for arg in node.args], *outputs])
         inputs = [n for n in dict.fromkeys(sources) if home.get(n) != i and not is_constant(n)]
-        parts.append(Cut(_cut_out(inputs, outputs, checks), inputs, outputs))
+        rewrite([*outputs, *checks], lambda node: node, new := {x: variable(x) for x in inputs})
+        cut = Program(tuple(inputs), tuple(outputs), tuple(checks), (), (), lowered.column_major)
+        parts.append(Cut(cut.mapped(new), inputs, outputs))
         ready.update(outputs, checks)
     write_views([*lowered.outputs, *lowered.checks])
     return parts
 
 
 def _group(
-    program: Program, column_major: set[Node], always: bool, has_kernel: Callable[[Node], bool]
+    program: Program, always: bool, has_kernel: Callable[[Node], bool]
 ) -> list[tuple[bool, list[Node]]]:
     """Runs of steps, each (native or not, its steps). Each step comes as early as it can."""
     steps = program.steps
     compilable = [node for node in steps if has_kernel(node)]
     native = set(compilable)
     if large := [node for node in compilable if _matrix_bytes(node) >= 1 << 16]:
-        dimensions = choose_dimensions(compilable, set(program.outputs), column_major, lanes=8)
+        dimensions = choose_dimensions(program, compilable, lanes=8)
         tiled = {node for dimension in dimensions for node in dimension.steps}
         native -= {node for node in large if _better_in_blas(node, node in tiled)}
 
@@ -138,11 +143,3 @@ def _better_in_blas(node: Node, tiled: bool) -> bool:
     """Only tiles keep a large product in cache, and its sums let only a few threads share it."""
     limit = 1 << 21 if threads.allowed() > 4 else 1 << 25
     return not tiled or _matrix_bytes(node) >= limit
-
-
-def _cut_out(inputs: list[Node], outputs: list[Node], checks: list[Node]) -> Program:
-    """The steps between `inputs` and the results, as a program of their own."""
-    new = {node: variable(node) for node in inputs}
-    rewrite([*outputs, *checks], lambda node: node, new)
-    copies = lambda nodes: tuple(new[node] for node in nodes)
-    return Program(copies(inputs), copies(outputs), copies(checks))

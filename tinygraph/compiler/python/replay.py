@@ -42,7 +42,7 @@ class Replay:
             if grad is not None:
                 names[grad] = source.numbered("x")
                 source.add(f"{names[grad]} = {source.supply(tensor)}.grad")
-        self.body = body = Body(source, names, recording.program, backend, recording.column_major)
+        self.body = body = Body(source, names, recording.program, backend)
         self.backend = body.backend
         _write_effects(source, recording, body)
         for node, x in zip(recording.arguments, trace.signature.variables(call)):
@@ -89,7 +89,7 @@ def _write_guards(source: Source, trace: Trace, call: Call) -> list[str]:
         ids = ", ".join(f"id({name})" for name in names)
         source.miss_if(f"len({{{ids}}} - {supply(trace.reads.identities())}) != {len(names)}")
     for name, x in zip(names, trace.signature.variables(call)):
-        if trace.recording.ordered and type(x) is np.ndarray and x.ndim > 1:
+        if trace.recording.depends_on_order and type(x) is np.ndarray and x.ndim > 1:
             source.miss_if(f"{name}.strides != {x.strides}")
     for guard in trace.reads.guards:
         source.miss_if(guard.condition(source))

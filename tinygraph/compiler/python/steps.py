@@ -28,9 +28,7 @@ MANY_OPERANDS = 8  # more are written as slices of a loop's lists
 REUSE_FROM = 4096  # entries; from this size on, a dead array is overwritten and not replaced
 
 
-def _split(
-    program: Program, backend: str, column_major: set[Node]
-) -> tuple[Program, Sequence[Node | NativePiece]]:
+def _split(program: Program, backend: str) -> tuple[Program, Sequence[Node | NativePiece]]:
     if backend == "numpy":
         return program, program.steps
     try:
@@ -42,7 +40,7 @@ def _split(
     from ..native.partition import partition
     from ..native.rolling.piece import roll
 
-    how = program, program.steps, column_major, backend == "native"
+    how = program, program.steps, backend == "native"
     return (program, [piece]) if (piece := roll(*how)) else partition(*how)
 
 
@@ -61,12 +59,11 @@ class Body:
         names: dict[Node, str],
         program: Program,
         backend: str,
-        column_major: set[Node],
         readable: bool = False,
     ) -> None:
         self.source, self.names, self.readable = source, dict(names), readable
         self.entries: dict[Node, Entry] = {}  # the values that loops have kept in lists
-        lowered, parts = _split(program, backend, column_major)
+        lowered, parts = _split(program, backend)
         self.lowered = dict(zip(program.outputs, lowered.outputs))
         self._unshared: set[Node] = set()  # arrays that no other variable can see
 
@@ -199,7 +196,7 @@ def as_numpy(program: Program) -> str:
     names = {node: source.numbered("x") for node in program.inputs}
     for node, name in names.items():
         source.add(f"# {name}: {node.dtype}, shape {node.shape}")
-    body = Body(source, names, program, "numpy", set(), readable=True)
+    body = Body(source, names, program, "numpy", readable=True)
     source.add(f"return {', '.join(body.text(node).code for node in program.outputs)}")
     source.lines[len(names) : len(names)] = itertools.starmap(_definition, source.values.items())
     text = source.text(f"program({', '.join(names.values())})")

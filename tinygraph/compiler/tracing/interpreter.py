@@ -10,7 +10,6 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Collection, Container, Sequence
-from operator import attrgetter
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -41,7 +40,7 @@ from ..guards.interference import HeldSignals
 from .arguments import EXACT_INTEGERS
 from .float_errors import QUIET, SETTINGS, are_strict
 from .numbers import PythonNumber, means_something_else, safe_integers
-from .outline import Shortcuts
+from .outline import BackwardPasses
 
 T = TypeVar("T")
 PAUSING_IS_QUICK = sys.version_info < (3, 12)  # later, a new hook rewrites the running bytecode
@@ -79,12 +78,12 @@ class Tracer(Eager):
         self,
         placeholders: bool,
         integers_vary: bool,
-        shortcuts: Shortcuts | None,
+        passes: BackwardPasses | None,
         signals: HeldSignals,
         hook: Callable[..., None] | None = None,
     ) -> None:
         """`hook` is the profiler that hears of the function's calls, if it has one."""
-        self.shortcuts, self._integers_vary = shortcuts, integers_vary
+        self.passes, self._integers_vary = passes, integers_vary
         self._signals, self._hook = signals, hook
         self.arguments: dict[Node, Tensor] = {}  # with the tensor that the function was given
         self.shadows: list[Shadow] = []
@@ -105,6 +104,7 @@ class Tracer(Eager):
         self._own: dict[int, tuple[Tensor, Tensor, Node]] = {}
         self._leaves: set[Node] = set()
         self.has_views = False  # a reshape is a view only in some memory orders
+        self.saw_order = False
 
     def argument(self, x: object) -> Tensor:
         """The tensor that stands for an array or a number passed to the function."""
@@ -261,12 +261,8 @@ class Tracer(Eager):
 
         pending = any(map(self._is_skipped, args))
         costly = any(x.shape and x.size > LARGE for x in args) and not (op.view and len(args) == 1)
-        if (
-            self._may_skip
-            and op.built_in
-            and (pending or costly)
-            and (layout := infer(op, args, settings))
-        ):
+        skips = self._may_skip and op.built_in and (pending or costly)
+        if skips and (layout := infer(op, args, settings)):
             value = placeholder(Node(None, (), *layout))
             if not (value.ndim or op is setitem or ... in settings.get("index", ())):
                 value = value[()]  # a scalar, as in NumPy
@@ -296,6 +292,9 @@ class Tracer(Eager):
         args_of = lambda x: self.sources(x) if skipped(x) else ()
         return fold([node], step, self._computed, args_of)[node] if compute_it else None
 
+    def note_order(self) -> None:
+        self.saw_order = True
+
     def _quietly(self, compute: Callable[..., T], *args: object) -> T:
         """If the function catches an error here, it has made a decision that no check records."""
         before = SETTINGS.set(QUIET)
@@ -316,8 +315,7 @@ class Tracer(Eager):
         retain: Container[Node] | None = None,
         quiet: bool = False,
     ) -> Gradients:
-        """The backward pass is part of the program, so it is always recorded, and in its order."""
-        order = sorted(order, key=attrgetter("serial"))
+        """The backward pass is part of the program, so it is always recorded."""
         built_in = all(type(x.op) is Primitive for x in order if x.op)  # so no user's rule runs
         record = record and mode.grad
         run = functools.partial(checked_walk, order, seed, targets, True, retain, quiet=True)
@@ -327,8 +325,8 @@ class Tracer(Eager):
         try:
             with gradients_flow(record):
                 is_long = len(order) > LONG_WALK and not self.placeholders
-                if self.shortcuts and built_in and is_long and not record:
-                    grads = self.shortcuts.walk(self, order, seed, targets, run)
+                if self.passes and built_in and is_long and not record:
+                    grads = self.passes.walk(self, order, seed, targets, run)
                 else:
                     grads = run()
                 for g in map(grads.get, targets):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Shortcuts:
+class BackwardPasses:
     """Built-in rules give the same backward pass for the same forward pass.
 
     So the second trace takes the first one's gradients, and both outlines leave the pass out.
@@ -58,12 +58,10 @@ class Shortcuts:
         return grads
 
 
-def outline(
-    roots: list[Node], sources: Callable[[Node], Sequence[Node]], shortcuts: Shortcuts | None
-) -> list[object]:
+def outline(tracer: Tracer, roots: list[Node]) -> list[object]:
     """Equal for graphs that compute the same."""
-    skipped = shortcuts or Shortcuts()
-    args_of = lambda node: () if node in skipped.gradients else sources(node)
+    skipped = tracer.passes or BackwardPasses()
+    args_of = lambda node: () if node in skipped.gradients else tracer.sources(node)
     roots = [x for x in roots if x not in skipped.checks] + skipped.roots
     order = topological_order(roots, args_of=args_of)
     position = {node: i for i, node in enumerate(order)}.__getitem__
@@ -83,6 +81,5 @@ class _Bits:
     array: np.ndarray
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Bits):
-            return False
-        return self.array is other.array or same_bits(self.array, other.array)
+        a = self.array
+        return isinstance(other, _Bits) and (a is other.array or same_bits(a, other.array))

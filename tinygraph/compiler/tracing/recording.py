@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
@@ -19,51 +17,14 @@ from ...graph.build import constant, variable
 from ...ops.basic.shapes import identity
 from ...ops.operands import as_tensor
 from ...program.ir import Program
-from ...program.simplify import simplifier, without_true_checks
+from ...program.simplify import simplifier
 from ..errors import Untraceable
 from .arguments import NONE_VARY, Call, Signature, is_subclassed
 from .interpreter import LARGE, Tracer
-from .outline import outline
 
 Function = Callable[..., object]
 
 _PLAIN = (bool, int, float, complex, str, bytes, np.dtype)
-
-
-@dataclass
-class Recording:
-    """A program, and how its inputs and outputs are tied to the world."""
-
-    program: Program
-    arguments: list[Node]
-    values_in: dict[Tensor, Node]  # outside tensors whose value is read at each call
-    grads_in: dict[Tensor, Node | None]  # ... whose `.grad` is read; None if there was none
-    values_out: dict[Tensor, Node]
-    grads_out: dict[Tensor, Node | None]
-    grads_written: list[Tensor]  # ... whose `.grad` from outside is changed in place
-    result: object  # what the function returned, with a node in place of each array
-    keeps_graph: bool  # the caller may yet differentiate the result
-    column_major: set[Node]  # the inputs that came in Fortran order
-    approximate: bool  # placeholders hid some values, so a NaN may have gone unnoticed
-    ordered: bool  # it holds only for arguments in the same memory order
-    guessed: bool  # ... and a placeholder may have hidden that order, so it cannot be used
-
-
-@dataclass
-class Graph:
-    """What one run of the function has left."""
-
-    tracer: Tracer
-    traced: Any  # the result, the new values and the new gradients, with nodes for arrays
-    ends: list[Node]  # those nodes
-    keeps_graph: bool
-
-    @property
-    def roots(self) -> list[Node]:
-        return [*self.ends, *self.tracer.checks, *self.tracer.may_raise]
-
-    def outline(self) -> list[object]:
-        return outline(self.roots, self.tracer.sources, self.tracer.shortcuts)
 
 
 def run_traced(f: Function, signature: Signature, call: Call, tracer: Tracer) -> Graph | None:
@@ -80,79 +41,80 @@ def run_traced(f: Function, signature: Signature, call: Call, tracer: Tracer) ->
                 raise Untraceable(
                     "it changes a list or dict that it was passed: return the new values instead"
                 )
-            return None if tracer.abandoned else _finish(tracer, result, backwards)
+            ran_backward = nesting.backwards != backwards
+            return None if tracer.abandoned else Graph(tracer, result, ran_backward)
     finally:
         nesting.transforms -= 1
         nesting.backwards = backwards
 
 
-def _finish(tracer: Tracer, result: object, backwards: int) -> Graph:
-    for node, tensor in tracer.arguments.items():
-        if tensor.node is not node:
-            remedy = "write `a = a + b` for `a += b`, and return the new array"
-            tracer.refuse("a write to an argument", remedy, tensor.node.place)
-    returned = tree_map(_returned, result, is_leaf=is_subclassed)
-    keeps_graph = backwards == nesting.backwards and any(
-        isinstance(x, Node) and x.requires_grad for x in leaves(returned)
-    )
-    traced = returned, *_effects(tracer)
-    ends = [x for x in leaves(traced) if isinstance(x, Node)]
-    return Graph(tracer, traced, ends, keeps_graph)
+class Graph:
+    """What one run of the function has left."""
+
+    def __init__(self, tracer: Tracer, result: object, ran_backward: bool) -> None:
+        for node, tensor in tracer.arguments.items():
+            if tensor.node is not node:
+                remedy = "write `a = a + b` for `a += b`, and return the new array"
+                tracer.refuse("a write to an argument", remedy, tensor.node.place)
+        self.tracer, self.result = tracer, tree_map(_returned, result, is_leaf=is_subclassed)
+        self.values, self.grads = _effects(tracer)
+        nodes_in = lambda *trees: tuple(x for x in leaves(trees) if isinstance(x, Node))
+        self.keeps_graph = not ran_backward and any(x.requires_grad for x in nodes_in(self.result))
+        self.ends = nodes_in(self.result, self.values, self.grads)
+        self.roots = [*self.ends, *tracer.checks, *tracer.may_raise]
 
 
-def record(graph: Graph) -> Recording:
-    tracer, ends = graph.tracer, graph.ends
-    grads_read = [shadow for shadow in tracer.shadows if shadow.grad_was_read]
-    inputs = [*tracer.arguments, *[shadow.old_grad for shadow in grads_read if shadow.old_grad]]
-    nodes = {node: variable(node) for node in inputs}
-    outside = {shadow.input: shadow.outside for shadow in tracer.shadows}
-
-    # The program's nodes are made in the order of the trace, which shows its loops.
-    order = topological_order(graph.roots, args_of=tracer.sources)
-    simplified = simplifier()
-    for node in sorted(order, key=attrgetter("serial")):
-        if node in outside:
-            inputs.append(node)
-            nodes[node] = variable(node)
-        elif node in tracer.bodies:
-            nodes[node] = nodes[tracer.bodies[node]]
+def _simplified(tracer: Tracer, nodes: set[Node], inputs: list[Node]) -> dict[Node, Node]:
+    """The program's node for each of the trace's. They are made in its order, to show its loops."""
+    bodies, simplify, new = tracer.bodies, simplifier(), {x: variable(x) for x in inputs}
+    for node in sorted(nodes, key=attrgetter("serial")):
+        if node in bodies:
+            new[node] = new[bodies[node]]
         elif node.args:
-            kind, args = Number if node.weak else Node, tuple([nodes[x] for x in node.args])
-            nodes[node] = simplified(kind(node.op, args, node.shape, node.dtype, node.settings))
-        elif node not in nodes:
-            nodes[node] = simplified(constant(node.value))
+            kind, args = Number if node.weak else Node, tuple([new[x] for x in node.args])
+            new[node] = simplify(kind(node.op, args, node.shape, node.dtype, node.settings))
+        elif node not in new:
+            new[node] = simplify(constant(node.value))
+    return new
 
-    marked = tracer.checks, tracer.may_raise, tracer.decisions
-    program = without_true_checks(
-        Program(
-            *[tuple(nodes[x] for x in part) for part in (inputs, ends)],
-            *[tuple(dict.fromkeys(nodes[x] for x in part if x in nodes)) for part in marked],
-        )
-    )
-    outputs = dict(zip(ends, program.outputs))
-    returned, values_out, grads_out = tree_map(
-        lambda x: outputs[x] if isinstance(x, Node) else x, graph.traced
-    )
-    changing = [x for x in inputs if x not in tracer.arguments and outside.get(x) in values_out]
-    changing += [shadow.old_grad for shadow in grads_read if shadow.old_grad]
-    written = tracer.written()
-    changed_grads = {x.args[0] for x in written if x.op is identity and x.args}
-    written = written if tracer.has_views else []
-    return Recording(
-        program,
-        [nodes[x] for x in tracer.arguments],
-        {outside[x]: nodes[x] for x in inputs if x in outside},
-        {shadow.outside: shadow.old_grad and nodes[shadow.old_grad] for shadow in grads_read},
-        values_out,
-        grads_out,
-        [shadow.outside for shadow in grads_read if shadow.old_grad in changed_grads],
-        returned,
-        graph.keeps_graph,
-        {nodes[x] for x in inputs if np.asarray(x.value).flags.fnc and x not in changing},
-        bool(tracer.placeholders),
-        bool(written),
-        bool(tracer.placeholders) and any(x.size > LARGE and x not in outside for x in written),
-    )
+
+class Recording:
+    """A program, and how its inputs and outputs are tied to the world."""
+
+    def __init__(self, graph: Graph) -> None:
+        tracer = graph.tracer
+        used = set(topological_order(graph.roots, args_of=tracer.sources))
+        values = {s.outside: s.input for s in tracer.shadows if s.input in used}
+        grads = {s.outside: s.old_grad for s in tracer.shadows if s.grad_was_read}
+        old_grads = [*filter(None, grads.values())]
+        inputs = [*tracer.arguments, *old_grads, *values.values()]
+        new = _simplified(tracer, used, inputs)
+        renewed = lambda tree: tree_map(lambda x: new[x] if isinstance(x, Node) else x, tree)
+
+        # What the program itself writes comes back in C order.
+        updated = {*old_grads, *map(values.get, graph.values)}
+        column_major = [x for x in inputs if np.asarray(x.value).flags.fnc and x not in updated]
+        marked = tracer.checks, tracer.may_raise, tracer.decisions, column_major
+        self.program = Program(tuple(inputs), graph.ends, *map(tuple, marked)).mapped(new)
+        self.arguments = [new[x] for x in tracer.arguments]
+        self.result: object = renewed(graph.result)  # with a node in place of each array
+        self.keeps_graph = graph.keeps_graph  # the caller may yet differentiate the result
+
+        # The outside tensors whose value or `.grad` it reads, and those that it sets.
+        self.values_in: dict[Tensor, Node] = renewed(values)
+        self.grads_in: dict[Tensor, Node | None] = renewed(grads)
+        self.values_out: dict[Tensor, Node] = renewed(graph.values)
+        self.grads_out: dict[Tensor, Node | None] = renewed(graph.grads)
+        written = tracer.written()
+        copied = {x.args[0] for x in written if x.op is identity and x.args}
+        self.grads_written = [t for t, grad in grads.items() if grad in copied]  # in place
+
+        # Whether a write shows through a reshape depends on the memory order.
+        written = written if tracer.has_views else []
+        self.depends_on_order = bool(written) or tracer.saw_order
+        self.skipped_values = bool(tracer.placeholders)  # so a NaN may have gone unnoticed
+        is_large = any(x.size > LARGE for x in {*written} - {s.input for s in tracer.shadows})
+        self.guessed_order = self.skipped_values and is_large  # so the program is of no use
 
 
 def _returned(x: object) -> object:
@@ -182,12 +144,8 @@ def _effects(tracer: Tracer) -> tuple[dict[Tensor, Node], dict[Tensor, Node | No
             values[outside] = node
         if node.grad is not shadow:
             grad = None if (g := shadow.tensor.grad) is None else as_tensor(g).node
-            if (
-                grad
-                and grad.op is identity
-                and grad.args == (shadow.old_grad,)
-                and outside not in values
-            ):
+            is_old = grad and grad.op is identity and grad.args == (shadow.old_grad,)
+            if is_old and outside not in values:
                 continue  # it was only read
             if shadow.original.op and shadow.original.requires_grad:
                 raise Untraceable(

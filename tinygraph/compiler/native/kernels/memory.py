@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -61,16 +62,8 @@ class View:
 
     def stretch(self, shape: Sequence[int]) -> View:
         strides = [0 if n == 1 else stride for n, stride in zip(self.shape, self.strides)]
-        return replace(
-            self, shape=tuple(shape), strides=(*[0] * (len(shape) - len(strides)), *strides)
-        )
-
-    def with_ones(self, shape: Sequence[int]) -> View:
-        """Axes of length 1 added or dropped."""
-        strides = iter([stride for n, stride in zip(self.shape, self.strides) if n != 1])
-        return replace(
-            self, shape=tuple(shape), strides=tuple(0 if n == 1 else next(strides) for n in shape)
-        )
+        new_axes = [0] * (len(shape) - len(strides))
+        return replace(self, shape=tuple(shape), strides=(*new_axes, *strides))
 
     def index(self, index: Index) -> View:
         """As NumPy's basic indexing, with integers that are in range."""
@@ -88,17 +81,19 @@ class View:
 
     def through(self, node: Node) -> View:
         """The view that `node` takes of this one."""
-        if op_name(node) == "transpose":
+        name = op_name(node)
+        if name == "transpose":
             return self.permute(node.settings["axes"])
-        if op_name(node) == "windows":
+        if name == "windows":
             return replace(self, shape=node.shape, strides=self.strides * 2)
-        if op_name(node) == "getitem":
+        if name == "getitem":
             return self.index(node.settings["index"])
-        return (
-            self.stretch(node.shape)
-            if op_name(node) == "broadcast_to"
-            else self.with_ones(node.shape)
-        )
+        if name == "broadcast_to":
+            return self.stretch(node.shape)
+        # A reshape that only adds or drops axes of length 1.
+        old = iter([stride for n, stride in zip(self.shape, self.strides) if n != 1])
+        strides = tuple(0 if n == 1 else next(old) for n in node.shape)
+        return replace(self, shape=node.shape, strides=strides)
 
 
 def spelled_out(index: Index, rank: int) -> Index:
@@ -119,31 +114,46 @@ def new_view(
     space: str, shape: tuple[int, ...], dtype: np.dtype, axis: int | None = None, pitch: int = 1
 ) -> View:
     entries = pitch * math.prod(n for a, n in enumerate(shape) if a != axis)
-    return View(
-        Buffer(space, entries * dtype.itemsize), dtype, shape, row_major(shape, axis, pitch)
-    )
+    buffer = Buffer(space, entries * dtype.itemsize)
+    return View(buffer, dtype, shape, row_major(shape, axis, pitch))
+
+
+def array_view(node: Node, column_major: bool = False) -> View:
+    """All of a NumPy array that holds the node's value."""
+    view = new_view("array", node.shape, node.dtype)
+    return replace(view, strides=row_major(node.shape[::-1])[::-1]) if column_major else view
 
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
+class Arena:
+    """Hands out offsets in one stretch of memory, and reuses those that are given back."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self.free: dict[int, list[int]] = defaultdict(list)  # by size
+
+    def take(self, nbytes: int) -> int:
+        if free := self.free[nbytes]:
+            return free.pop()
+        start = self.nbytes + -self.nbytes % (ALIGNMENT if nbytes > 16 else max(nbytes, 1))
+        self.nbytes = start + nbytes
+        return start
+
+
 def allocate(uses: Sequence[Sequence[Buffer]], space: str) -> int:
     """Place the buffers of one space, given which are in use at each moment. Returns the total."""
     last = {buffer: moment for moment, buffers in enumerate(uses) for buffer in buffers}
-    free: dict[int, list[int]] = {}  # places by size
-    placed: set[Buffer] = set()
-    total = 0
+    arena, placed = Arena(), set()
     for moment, buffers in enumerate(uses):
         mine = [buffer for buffer in dict.fromkeys(buffers) if buffer.space == space]
         for buffer in mine:
             if buffer not in placed:
                 placed.add(buffer)
-                if free.get(size := aligned(buffer.nbytes)):
-                    buffer.place = free[size].pop()
-                else:
-                    buffer.place, total = total, total + size
+                buffer.place = arena.take(aligned(buffer.nbytes))
         for buffer in mine:
             if last[buffer] == moment:
-                free.setdefault(aligned(buffer.nbytes), []).append(buffer.place)
-    return total
+                arena.free[aligned(buffer.nbytes)].append(buffer.place)
+    return arena.nbytes

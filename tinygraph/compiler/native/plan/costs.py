@@ -41,7 +41,7 @@ def on_whole_arrays(node: Node, lanes: int) -> float:
 
 
 def in_lanes(
-    dimension: Dimension, read_whole: Container[Node], column_major: set[Node], lanes: int
+    dimension: Dimension, read_whole: Container[Node], column_major: Container[Node], lanes: int
 ) -> float:
     """`read_whole` has the steps whose results leave their tiles."""
     border: set[Axis | None] = set()

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ....engine.node import Node, Shape
 from ....engine.op import Array
 from ....graph.build import call, constant, is_constant, joint_shape
-from ....graph.primitive import Primitive, op_name
+from ....graph.primitive import OPS, Primitive, op_name
 from ....ops.basic.indexing import ARRAY, Index, Indices, selected_shape
 from ..kernels.builder import INT
+from ..kernels.memory import spelled_out
 from .formulas import as_dtype, check_between, reshape
-from .picks import Picks
 
 ONE_HOT_UP_TO = 64  # classes of an input; up to here, picking by label is a mask and a sum
 
@@ -41,28 +42,61 @@ gather = Primitive(
 )
 
 
-def joined(node: Node) -> Node:
-    """A concatenation, a stack, a roll, or assignments to basic indices."""
-    name, parts, settings = op_name(node), node.args, node.settings
+class Picks(NamedTuple):
+    """NumPy's rules for an index with arrays in it, reduced to picking rows of a table:
+
+    x[index].transpose(picked_axes) == x[basic].transpose(table_axes)[arrays]
+    """
+
+    basic: Index
+    table_axes: tuple[int, ...]
+    picked_axes: tuple[int, ...]
+
+    @staticmethod
+    def of(shape: Shape, index: Index, arrays: list[Shape]) -> Picks:
+        items = spelled_out(index, len(shape))
+        kept = [item for item in items if type(item) is not int]
+        table_axes = sorted(range(len(kept)), key=lambda a: kept[a] is not ARRAY)
+        # The arrays give a block of axes. It takes their place if they stand together, with any
+        # integers, and else goes first.
+        at = [i for i, item in enumerate(index) if item is ARRAY or type(item) is int]
+        start = table_axes[0] if at[-1] - at[0] < len(at) else 0
+        block = range(start, start + len(joint_shape(arrays)))
+        others = [a for a in range(len(block) + len(kept) - len(arrays)) if a not in block]
+        basic = tuple(slice(None) if item is ARRAY else item for item in items)
+        return Picks(basic, tuple(table_axes), (*block, *others))
+
+
+def destinations(node: Node) -> list[Index]:
+    """Where each part of a stack, a concatenation or an assignment goes. Old entries come first."""
+    name, settings = op_name(node), node.settings
     if name in ("setitem", "setitems"):
-        indices = [(...,), *(settings["keys"] if name == "setitems" else [settings["index"]])]
-        is_basic = lambda item: item in (None, ...) or type(item) in (int, slice)
-        if not all(is_basic(item) for index in indices for item in index):
-            return node
-        if any(
-            x.dtype != node.dtype and (node.dtype.kind != "f" or x.dtype.kind == "O") for x in parts
-        ):
-            return node  # NumPy may refuse such a number
-    else:
-        before, length = [slice(None)] * settings["axis"], node.shape[settings["axis"]]
-        if name == "roll":
-            cut = -settings["shift"] % length
-            halves = [slice(cut, None), slice(cut)][: 1 + bool(cut)]
-            parts = tuple(call("getitem", *parts, index=(*before, half)) for half in halves)
-        lengths = [1 if name == "stack" else x.shape[len(before)] for x in parts]
-        ends = [0, *itertools.accumulate(lengths)]
-        places = ends[:-1] if name == "stack" else map(slice, ends, ends[1:])
-        indices = [(*before, place) for place in places]
+        return [(...,), *(settings["keys"] if name == "setitems" else [settings["index"]])]
+    before = (slice(None),) * settings["axis"]
+    if name == "stack":
+        return [(*before, i) for i in range(len(node.args))]
+    ends = itertools.accumulate((x.shape[len(before)] for x in node.args), initial=0)
+    return [(*before, slice(a, b)) for a, b in itertools.pairwise(ends)]
+
+
+def rolled(node: Node) -> Node:
+    axis = node.settings["axis"]
+    cut = -node.settings["shift"] % node.shape[axis]
+    halves = [slice(cut, None), slice(cut)][: 1 + bool(cut)]
+    parts = [call("getitem", *node.args, index=(*[slice(None)] * axis, half)) for half in halves]
+    return joined(Node(OPS["concatenate"], tuple(parts), node.shape, node.dtype, {"axis": axis}))
+
+
+def joined(node: Node) -> Node:
+    """A concatenation, a stack, or assignments to basic indices."""
+    parts, indices = node.args, destinations(node)
+    is_basic = lambda item: item in (None, ...) or type(item) in (int, slice)
+    # NumPy may refuse to assign a number of another dtype.
+    converts = lambda x: x.dtype == node.dtype or (node.dtype.kind == "f" and x.dtype.kind != "O")
+    if op_name(node) in ("setitem", "setitems") and not (
+        all(map(is_basic, itertools.chain(*indices))) and all(map(converts, parts))
+    ):
+        return node
     shapes = [selected_shape(node, index=index) or () for index in indices]
     if any(0 in shape or len(x.shape) > len(shape) for x, shape in zip(parts, shapes)):
         return node

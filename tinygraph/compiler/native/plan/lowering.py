@@ -12,7 +12,7 @@ from ....graph.primitive import OPS, Primitive, facts, op_name
 from ....graph.rewrite import fold
 from ....ops.basic.indexing import Indices, selected_shape
 from ....program.ir import Program
-from ....program.simplify import simplify
+from ....program.simplify import simplifier
 from ..kernels.builder import BOOL, INT
 from ..kernels.instructions import APPROXIMATE, ELEMENTWISE, REDUCTIONS, RUNNING, working_dtype
 from . import formulas, indexing, matrices
@@ -23,6 +23,7 @@ from .formulas import FORMULAS, Term, as_dtype, check_between, reshape
 VIEWS = ("transpose", "reshape", "broadcast_to", "getitem", "windows")
 _SOLVERS = ("solve", "solve_triangular", "inv", "cholesky", "slogdet")
 _CONVOLUTIONS = ("convolve", "convolve_nd")
+_APPROXIMATE = {*APPROXIMATE, *formulas.APPROXIMATE, *_SOLVERS, *_CONVOLUTIONS}
 
 
 class _LeftToNumPy(Primitive):
@@ -47,7 +48,8 @@ def lower(program: Program) -> Program:
     program = program.fold(step)
     # A kernel never raises: `checks` have taken over that job.
     may_raise = tuple(node for node in program.may_raise if not has_kernel(node))
-    return simplify(replace(program, checks=(*program.checks, *checks), may_raise=may_raise))
+    program = replace(program, checks=(*program.checks, *checks), may_raise=may_raise)
+    return program.rewrite(simplifier())
 
 
 def behind_decisions(program: Program) -> set[Node]:
@@ -67,12 +69,7 @@ def _is_approximate(node: Node) -> bool:
         return node.dtype.kind == "f" and len(node.args) > len(node.settings["indices"])
     if name == "power" and node.shape and _exponent(node) in (2, -1, 0.5):
         return False  # NumPy takes the same short cut
-    return not node.weak and name in (
-        *APPROXIMATE,
-        *formulas.APPROXIMATE,
-        *_SOLVERS,
-        *_CONVOLUTIONS,
-    )
+    return not node.weak and name in _APPROXIMATE
 
 
 def _is_short(total: Node) -> bool:
@@ -90,17 +87,14 @@ def _term_by_term(node: Node) -> Node:
 
 def fits_in_vectors(node: Node) -> bool:
     """Half and long floats do not, and the widest unsigned integers compare unlike the rest."""
-    return node.size > 0 and node.dtype.char not in "egLQO"
+    is_huge = type(node.value) is int and abs(node.value) >= 2**63
+    return node.size > 0 and node.dtype.char not in "egLQO" and not is_huge
 
 
 def has_kernel(node: Node) -> bool:
     name = op_name(node)
-    for x in (node, *node.args):
-        if not fits_in_vectors(x):
-            return False
-        if type(x.value) is int and abs(x.value) >= 2**63:
-            return False
-    if node.weak:  # Python's numbers never wrap around, and raise where NumPy gives an infinity
+    # Python's numbers never wrap around, and raise where NumPy gives an infinity.
+    if node.weak or not all(map(fits_in_vectors, (node, *node.args))):
         return False
     if name in ELEMENTWISE:
         return working_dtype(node).kind in ELEMENTWISE[name][0]
@@ -152,7 +146,9 @@ def _lower(node: Node, checks: list[Node], exact: bool) -> Node:
     if name == "astype" and args[0].dtype.kind == "f" and node.dtype.kind in "iu":
         limits = np.iinfo(node.dtype)  # beyond them, only NumPy knows what it gives
         check_between(limits.min - 1.0, args[0], limits.max + 1.0, checks)
-    if name in ("concatenate", "stack", "roll", "setitem", "setitems"):
+    if name == "roll":
+        return indexing.rolled(node)
+    if name in ("concatenate", "stack", "setitem", "setitems"):
         return indexing.joined(node)
     if name == "getitem" and len(args) > 1:
         return indexing.picked(node, checks, exact)

@@ -11,12 +11,12 @@ from ....engine.node import Node, Shape
 from ....graph.build import constant, is_constant, variable
 from ....graph.primitive import op_name
 from ....program.ir import Program
+from .. import target
 from ..kernels.builder import Kernel
 from ..kernels.instructions import neutral_number
 from ..kernels.loops import Loop, Sink
-from ..kernels.memory import Buffer, View, aligned, new_view
+from ..kernels.memory import Buffer, View, aligned, array_view, new_view
 from ..kernels.products import Columns
-from ..target import Target
 from .axes import RESULT, is_view, root_of
 from .sweeps import Sweep
 from .tiling import Tiling
@@ -26,14 +26,9 @@ class Places:
     """Hands out views for a step's operands and its result, and collects the kernels in order."""
 
     def __init__(
-        self,
-        program: Program,
-        tiling: Tiling,
-        strides: dict[Node, Shape],
-        target: Target,
-        lanes: int,
+        self, program: Program, tiling: Tiling, strides: dict[Node, Shape], lanes: int
     ) -> None:
-        self.tiling, self.target, self.lanes = tiling, target, lanes
+        self.tiling, self.target, self.lanes = tiling, target.host(), lanes
         self._between_sweeps: list[Kernel] = []
         self.stages: list[list[Kernel] | Sweep] = [self._between_sweeps]
         self.arrays: list[Buffer] = []  # inputs, outputs, then constants
@@ -47,7 +42,7 @@ class Places:
         self._kernels, self._tile = self._between_sweeps, 0
 
         for node in program.inputs:
-            view = self._array(node)
+            view = self._array(node, node in program.column_major)
             self.views[node] = replace(view, strides=strides.get(node, view.strides))
         self.results = [self._array(node) for node in program.outputs]
         self.homes = {n: v for n, v in zip(program.outputs, self.results) if n in tiling.stage}
@@ -95,8 +90,8 @@ class Places:
 
     # Operands
 
-    def _array(self, node: Node) -> View:
-        view = new_view("array", node.shape, node.dtype)
+    def _array(self, node: Node, column_major: bool = False) -> View:
+        view = array_view(node, column_major)
         view.buffer.place = len(self.arrays)
         self.arrays.append(view.buffer)
         return view

@@ -16,7 +16,7 @@ from ..kernels.loops import Lookup, Loop, Sink
 from ..kernels.memory import View, row_major
 from ..kernels.products import Columns, Product, cheapest_lanes
 from .axes import RESULT, loop_shape
-from .picks import Picks
+from .indexing import Picks
 from .places import Places
 
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....engine.node import Node
+from ....engine.node import Node, Shape
 from ....graph.build import call, variable, with_args
 from ....graph.primitive import op_name
 from ....program.ir import Program
+from .. import target
 from ..kernels.instructions import REDUCTIONS
 from ..kernels.loops import Loop, Sink
-from ..kernels.memory import Buffer, View, allocate, row_major
-from ..target import Target
+from ..kernels.memory import Buffer, View, allocate
 from . import selection
 from .axes import is_view
 from .fusion import fuse
@@ -32,22 +32,15 @@ class Plan(Places):
     An input with `strides` may be any view, such as the `X[:, t]` that a loop's body is given.
     """
 
-    def __init__(
-        self,
-        program: Program,
-        column_major: set[Node],
-        target: Target,
-        strides: dict[Node, tuple[int, ...]] | None = None,
-    ) -> None:
+    def __init__(self, program: Program, strides: dict[Node, Shape] | None = None) -> None:
         steps = [node for node in program.steps if not is_view(node)]
         sizes = [node.dtype.itemsize for node in steps if node.dtype.kind == "f" and node.shape]
-        lanes = target.vector_bytes // min(sizes, default=8)
-        tiling = tile(program, column_major, lanes, strides is not None)
+        lanes = target.host().vector_bytes // min(sizes, default=8)
+        tiling = tile(program, lanes, strides is not None)
         while long_sums := {node for node in tiling.stage if _is_long_sum(node, tiling)}:
             program = _in_float64(program, long_sums)
-            tiling = tile(program, column_major, lanes, strides is not None)
-        backwards = {node: row_major(node.shape[::-1])[::-1] for node in column_major}
-        super().__init__(program, tiling, backwards | (strides or {}), target, lanes)
+            tiling = tile(program, lanes, strides is not None)
+        super().__init__(program, tiling, strides or {}, lanes)
 
         by_stage = defaultdict(list)
         for node, stage in tiling.stage.items():

@@ -30,23 +30,21 @@ class Tiling:
     stage: dict[Node, int]  # of each step that is no view
 
 
-def tile(program: Program, column_major: set[Node], lanes: int, in_loop: bool = False) -> Tiling:
+def tile(program: Program, lanes: int, in_loop: bool) -> Tiling:
     """A loop's body leaves its results whole, so tiles pay only if threads can share them."""
     steps = [node for node in program.steps if not is_view(node)]
     dimensions = []
     if not in_loop or sum(map(work, steps)) > 4 * costs.CHUNK_WORK * lanes:
-        dimensions = choose_dimensions(steps, set(program.outputs), column_major, lanes)
+        dimensions = choose_dimensions(program, steps, lanes)
     by_step = {node: dimension for dimension in dimensions for node in dimension.steps}
     return Tiling(by_step, _schedule(steps, dimensions))
 
 
-def choose_dimensions(
-    steps: list[Node], outputs: set[Node], column_major: set[Node], lanes: int
-) -> list[Dimension]:
+def choose_dimensions(program: Program, steps: list[Node], lanes: int) -> list[Dimension]:
     """The one that gains most, and then the same for the steps that are left."""
     whole = {node: costs.on_whole_arrays(node, lanes) for node in steps if not is_view(node)}
     uses = [(root_of(arg), node, i) for node in whole for i, arg in enumerate(node.args)]
-    ends = set(map(root_of, outputs))
+    ends = set(map(root_of, program.outputs))
     covered = lambda dimension: sum(whole[node] for node in dimension.steps)
 
     def gain(dimension: Dimension) -> float:
@@ -55,9 +53,8 @@ def choose_dimensions(
         if 2 * dimension.length < lanes:
             return 0
         read_whole = {root for root, node, i in uses if not dimension.in_step(node, i)}
-        return covered(dimension) - costs.in_lanes(
-            dimension, read_whole | ends, column_major, lanes
-        )
+        cost = costs.in_lanes(dimension, read_whole | ends, program.column_major, lanes)
+        return covered(dimension) - cost
 
     chosen: list[Dimension] = []
     left, least = dict(whole), 0.0

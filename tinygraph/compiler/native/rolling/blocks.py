@@ -6,7 +6,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from ....graph.loops import repeats
 from ....graph.primitive import op_name
 from ....graph.rewrite import rewrite
 from ....program.ir import Program
-from ..kernels.memory import View, new_view, row_major
+from ..kernels.memory import View, array_view, row_major
 from ..plan.axes import is_view
 from ..plan.lowering import behind_decisions
 from .moves import is_never_fused
@@ -47,8 +47,8 @@ class Block:
 class Blocks:
     """`order` lists the segments as they run, each with its block."""
 
-    def __init__(self, program: Program, steps: list[Node], column_major: set[Node]) -> None:
-        self._column_major = column_major
+    def __init__(self, program: Program, steps: list[Node]) -> None:
+        self._column_major = set(program.column_major)
         self._may_raise = set(program.may_raise)
         self.exact = behind_decisions(program)
         self.roots: dict[Node, Node] = {}  # for each view, the node that owns its memory
@@ -67,8 +67,9 @@ class Blocks:
 
         blocks: dict[Hashable, Block] = {}
         self.order: list[tuple[Segment, Block]] = []
-        for alike in _cut([*self._kinds], [*self._kinds.values()]):
-            for segment in self._segments(alike):
+        steps = [*self._kinds]
+        for starts, length in _stretches([*self._kinds.values()]):
+            for segment in self._segments([steps[start : start + length] for start in starts]):
                 block = blocks.get(segment.description)
                 block = block or blocks.setdefault(segment.description, Block())
                 block.segments.append(segment)
@@ -92,10 +93,7 @@ class Blocks:
     def view(self, node: Node) -> View:
         """Where the entries are in the root's memory."""
         if node not in self._views:
-            view = new_view("array", node.shape, node.dtype)
-            if node in self._column_major:
-                view = replace(view, strides=row_major(node.shape[::-1])[::-1])
-            self._views[node] = view
+            self._views[node] = array_view(node, node in self._column_major)
         return self._views[node]
 
     def _segments(self, alike: list[list[Node]]) -> list[Segment]:
@@ -115,10 +113,8 @@ class Blocks:
         operands: list[Node] = []
         description = []
         for position, node in enumerate(steps):
-            words: list[Hashable] = [
-                kinds[node],
-                (node.settings and settings_key(node.settings)) or 0,
-            ]
+            settings = settings_key(node.settings) if node.settings else None
+            words: list[Hashable] = [kinds[node], settings]
             for x in node.args:
                 if x in positions:
                     words.append(positions[x])
@@ -179,12 +175,6 @@ class Blocks:
         """Whether the order in which NumPy adds up a matrix could flip a comparison."""
         sums = [x for x in self.exact if op_name(x) == "sum" and x.dtype.kind == "f"]
         return any(sum(n > 1 for n in x.args[0].shape) > 1 for x in sums)
-
-
-def _cut(steps: list[Node], kinds: list[int]) -> Iterator[list[list[Node]]]:
-    """Lists of stretches of equal length. A loop's iterations are in one list."""
-    for starts, length in _stretches(kinds):
-        yield [steps[start : start + length] for start in starts]
 
 
 def _stretches(kinds: list[int]) -> Iterator[tuple[list[int], int]]:

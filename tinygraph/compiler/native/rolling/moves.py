@@ -5,7 +5,6 @@ All the parts of `np.stack(states)`, or of the gradient of `X[t]`, then share on
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -17,10 +16,10 @@ from ....ops.basic.indexing import ARRAY, Index
 from ....program.ir import Program
 from ..kernels.builder import INT, Builder, Integer, Pointer, where
 from ..kernels.loops import Loop, Sink
-from ..kernels.memory import View, new_view, spelled_out
+from ..kernels.memory import View, array_view, spelled_out
+from ..plan.indexing import destinations
 from ..plan.lowering import fits_in_vectors
 from ..plan.stages import Plan
-from ..target import Target
 
 MANY_PARTS = 16  # from here on, a step's parts are moved one by one
 
@@ -64,19 +63,18 @@ def as_moves(node: Node, view_of: Callable[[Node], View]) -> list[Move] | None:
     if name not in ("stack", "concatenate", "scatter", "setitem", "setitems", "getitem"):
         return None
     for x in (node, *[x for x in args if x.size]):
-        rounds = x.dtype.kind == "f" and node.dtype.kind in "iu"
-        if rounds or not fits_in_vectors(x) or (type(x.value) is int and abs(x.value) >= 2**63):
+        if not fits_in_vectors(x) or (x.dtype.kind == "f" and node.dtype.kind in "iu"):
             return None
-    indices, parts = _indices(node), args
     if name == "scatter":
-        parts = (constant(node.dtype.type(0)), *args)
+        parts, indices = (constant(node.dtype.type(0)), *args), [(), *node.settings["indices"]]
+    else:
+        parts, indices = args, [node.settings["index"]] if name == "getitem" else destinations(node)
     arrays = parts[len(indices) :]
-    if any(x.shape or x.dtype.kind not in "iu" for x in arrays) or any(
-        isinstance(item, list) for index in indices for item in index
-    ):
+    has_lists = any(isinstance(item, list) for index in indices for item in index)
+    if has_lists or any(x.shape or x.dtype.kind not in "iu" for x in arrays):
         return None
 
-    result, unused = new_view("array", node.shape, node.dtype), iter(arrays)
+    result, unused = array_view(node), iter(arrays)
     if name == "getitem":
         read, picks = _select(view_of(args[0]), indices[0], unused)
         return [Move(args[0], read, result, "", picks, True)]
@@ -91,22 +89,6 @@ def as_moves(node: Node, view_of: Callable[[Node], View]) -> list[Move] | None:
     return moves if fit else None
 
 
-def _indices(node: Node) -> list[Index]:
-    """Where each part goes. An assignment starts with the old entries, a scatter with zeros."""
-    name, settings = op_name(node), node.settings
-    if name == "getitem":
-        return [settings["index"]]
-    if name == "setitem":
-        return [(), settings["index"]]
-    if name in ("scatter", "setitems"):
-        return [(), *settings["indices" if name == "scatter" else "keys"]]
-    before = (slice(None),) * settings["axis"]
-    if name == "stack":
-        return [(*before, i) for i in range(len(node.args))]
-    ends = itertools.accumulate((x.shape[len(before)] for x in node.args), initial=0)
-    return [(*before, slice(a, b)) for a, b in itertools.pairwise(ends)]
-
-
 def _select(view: View, index: Index, arrays: Iterator[Node]) -> tuple[View, tuple[Pick, ...]]:
     """The view for picks of 0, and the picks."""
     if ARRAY not in index:
@@ -117,37 +99,36 @@ def _select(view: View, index: Index, arrays: Iterator[Node]) -> tuple[View, tup
     return view.index(tuple([0 if item is ARRAY else item for item in index])), tuple(picks)
 
 
-def plan_move(move: Move, target: Target) -> Plan:
+def plan_move(move: Move) -> Plan:
     """Its arrays are the entries read, the entries written, and the index of each pick."""
     source, result = variable(move.read), variable(move.written)
     indices, checks = [Node(None, (), (), p.node.dtype) for p in move.picks], []
     for i, pick in zip(indices, move.picks):
         bounds = call("greater_equal", i, -pick.length), call("less", i, pick.length)
         checks.append(call("bitwise_and", *bounds))
-    plan = Plan(Program((source, result, *indices), (), tuple(checks)), set(), target)
+    plan = Plan(Program((source, result, *indices), (), tuple(checks)))
     read = replace(move.read, buffer=plan.view(source).buffer, offset=0).stretch(result.shape)
     written = replace(move.written, buffer=plan.view(result).buffer, offset=0)
-    kernel = _Shifted(result.shape, None, {source: read}, [Sink(source, written, move.how)])
-    kernel.picks = tuple((plan.view(i), *pick[1:]) for i, pick in zip(indices, move.picks))
-    kernel.side = 0 if move.picks_source else 1
-    plan.stages.append([kernel])
+    copy = Loop(result.shape, None, {source: read}, [Sink(source, written, move.how)])
+    plan.stages.append([_Shifted(copy, move, [*map(plan.view, indices)])])
     return plan
 
 
 @dataclass
-class _Shifted(Loop):
-    """Operand `side` is shifted by the picks. They are clamped; a check reports a wrong one."""
+class _Shifted:
+    """The picks shift one end of the copy. They are clamped; a check reports a wrong one."""
 
-    picks: tuple[tuple[View, int, int], ...] = ()
-    side: int = 0
+    copy: Loop
+    move: Move
+    indices: list[View]
 
     def operands(self) -> list[tuple[View, int | None]]:
-        return [*super().operands(), *[(view, None) for view, _, _ in self.picks]]
+        return [*self.copy.operands(), *[(view, None) for view in self.indices]]
 
     def emit(self, b: Builder, pointers: list[Pointer], count: Integer, multiple: int) -> None:
-        ends = pointers[:2]
-        for (_, length, stride), pointer in zip(self.picks, pointers[2:]):
+        ends, side = pointers[:2], 0 if self.move.picks_source else 1
+        for pick, pointer in zip(self.move.picks, pointers[2:]):
             i = pointer.load().astype(INT)
-            clamped = b.clamp(where(i < 0, i + length, i).first(), length - 1)
-            ends[self.side] = ends[self.side].moved(clamped, stride)
-        Loop(self.shape, None, self.loads, self.sinks).emit(b, ends, count, multiple)
+            clamped = b.clamp(where(i < 0, i + pick.length, i).first(), pick.length - 1)
+            ends[side] = ends[side].moved(clamped, pick.stride)
+        self.copy.emit(b, ends, count, multiple)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,21 +12,59 @@ import numpy as np
 from ....engine.node import Node
 from ....engine.op import Array
 from ....graph.build import is_constant, variable
+from ....graph.primitive import facts
 from ....ops.basic.shapes import identity
 from ....program.ir import Program
 from ..kernels.builder import BOOL
-from ..kernels.memory import ALIGNMENT, View, new_view
+from ..kernels.memory import Arena, View, array_view
 from ..partition import Cut, split
 from ..plan.lowering import fits_in_vectors, lower
 from ..plan.stages import Plan
-from ..runtime.entry import ARRAY_BITS, STOP
-from ..target import host
+from ..runtime.entry import ARRAY_BITS, ARRAY_MASK, STOP
 from . import numbers
 from .blocks import Block, Blocks, Segment
 from .moves import Move, as_moves, plan_move
-from .pauses import Address, NumPyStep, Pauses
 
 LONE_STEPS = 16  # of one op get machine code, if they have to be compiled one by one
+
+Address = int  # a byte offset, shifted left by ARRAY_BITS, and the number of the array it is in
+
+
+class NumPyStep:
+    """A step without a kernel. The rows pause for it, and NumPy works on the same memory.
+
+    `views` are those of the node's operands that are no constants, and of its result.
+    """
+
+    def __init__(self, node: Node, views: list[View]) -> None:
+        self.node, self._views = node, views
+        self._forward = facts(node).forward
+        self._constants = [(i, x.value) for i, x in enumerate(node.args) if is_constant(x)]
+        variables = [x for x in node.args if not is_constant(x)]
+        self._scalars = [(i, x.weak) for i, x in enumerate(variables) if not x.shape]
+
+    def array(self, i: int, memory: Sequence[Array], address: Address) -> Array:
+        view = self._views[i]
+        strides = [stride * view.dtype.itemsize for stride in view.strides]
+        owner, offset = memory[address & ARRAY_MASK], address >> ARRAY_BITS
+        return np.ndarray(view.shape, view.dtype, owner, offset, strides)
+
+    def run(self, memory: Sequence[Array], places: list[Array | Address]) -> bool:
+        """False if the result is of another kind than in the trace, as `2 ** -1` is."""
+        *operands, result = [
+            self.array(i, memory, x) if isinstance(x, int) else x for i, x in enumerate(places)
+        ]
+        for i, is_pythons in self._scalars:
+            operands[i] = operands[i].item() if is_pythons else operands[i][()]
+        for i, value in self._constants:
+            operands.insert(i, value)
+        value = self._forward(*operands, **self.node.settings)
+        if type(value) is int and abs(value) >= numbers.LARGEST:
+            return False
+        value = np.asarray(value)
+        if fits := value.shape == result.shape and value.dtype == result.dtype:
+            result[...] = value
+        return fits
 
 
 class Call(NamedTuple):
@@ -43,41 +82,27 @@ class Recipe(NamedTuple):
     constants: list[Address]
 
 
-class Memory:
-    """Hands out addresses in one array, and reuses those that are given back."""
-
-    def __init__(self, array: int) -> None:
-        self.array, self.nbytes = array, 0
-        self.free: dict[int, list[Address]] = defaultdict(list)  # by size
-
-    def take(self, nbytes: int) -> Address:
-        if free := self.free[nbytes]:
-            return free.pop()
-        start = self.nbytes + -self.nbytes % (ALIGNMENT if nbytes > 16 else max(nbytes, 1))
-        self.nbytes = start + nbytes
-        return start << ARRAY_BITS | self.array
-
-
 class Schedule:
     """A row is a routine's number, a count, and so many addresses.
 
-    The arrays are the inputs, the outputs, the constants, and the memory for all other values.
+    The arrays are the inputs, the outputs, the constants, the rows, and the other values.
     """
 
     def __init__(self, program: Program, blocks: Blocks, outputs: list[Node]) -> None:
         self.plans: list[Plan] = []
         self.rows: list[int] = []
-        self.pauses: Pauses = {}
+        # The steps for NumPy, by the position at which the rows go on after them.
+        self.pauses: dict[int, list[tuple[NumPyStep, list[Address]]]] = {}
         self._blocks = blocks
-        bound = len(program.inputs) + len(outputs)
-        self._pool, self.values = Memory(bound), Memory(bound + 1)
+        self._bound = len(program.inputs) + len(outputs)
+        self._pool, self.values = Arena(), Arena()
         self.constants = bytearray()
         self._addresses = {node: i for i, node in enumerate(program.inputs)}
         self._homes = {node: i for i, node in enumerate(outputs, len(program.inputs))}
         self._routines: dict[Hashable, int] = {}
         self._recipes: dict[Block, Recipe] = {}
         self._lone_steps: Counter[object] = Counter()
-        self._dying: dict[int, list[tuple[int, Address]]] = defaultdict(list)
+        self._dying: dict[int, list[tuple[int, int]]] = defaultdict(list)  # sizes and offsets
 
         for turn, (segment, block) in enumerate(blocks.order):
             node = segment.steps[0]
@@ -85,8 +110,8 @@ class Schedule:
                 self._add_moves(turn, node, moves)
             else:
                 self._add_segment(turn, segment, block)
-            for nbytes, address in self._dying.pop(turn, ()):
-                self.values.free[nbytes].append(address)
+            for nbytes, offset in self._dying.pop(turn, ()):
+                self.values.free[nbytes].append(offset)
         for node in program.checks:
             self._add(self._checking(), [self._address(node)])
         for node in outputs:
@@ -106,16 +131,16 @@ class Schedule:
         return self._addresses[root] + (view.offset * view.dtype.itemsize << ARRAY_BITS)
 
     def _constant(self, array: Array) -> Address:
-        address = self._pool.take(array.nbytes)
-        self.constants += bytes((address >> ARRAY_BITS) - len(self.constants)) + array.tobytes()
-        return address
+        offset = self._pool.take(array.nbytes)
+        self.constants += bytes(offset - len(self.constants)) + array.tobytes()
+        return (offset << ARRAY_BITS) + self._bound
 
     def _place(self, turn: int, node: Node, nbytes: int) -> Address:
         """Memory for a result, until its last use."""
         if (address := self._homes.get(node)) is None:
-            address = self.values.take(nbytes)
-            last_use = self._blocks.last_use.get(node, turn)
-            self._dying[last_use].append((nbytes, address))
+            offset = self.values.take(nbytes)
+            self._dying[self._blocks.last_use.get(node, turn)].append((nbytes, offset))
+            address = (offset << ARRAY_BITS) + self._bound + 2
         self._addresses[node] = address
         return address
 
@@ -154,34 +179,33 @@ class Schedule:
 
     def _moving(self, move: Move) -> int:
         if (key := move.key()) not in self._routines:
-            self._routines[key] = self._routine(plan_move(move, host()))
+            self._routines[key] = self._routine(plan_move(move))
         return self._routines[key]
 
     def _copying(self, node: Node, view: View) -> int | NumPyStep:
         """The routine that copies `node` from the first address to the second."""
         if fits_in_vectors(node):
-            return self._moving(Move(node, view, _whole(node)))
+            return self._moving(Move(node, view, array_view(node)))
         copy = Node(identity, (variable(view),), node.shape, node.dtype)
-        return NumPyStep(copy, [view, _whole(node)])
+        return NumPyStep(copy, [view, array_view(node)])
 
     def _checking(self) -> int:
         if "check" not in self._routines:
             x = Node(None, (), (), BOOL)
-            self._routines["check"] = self._routine(Plan(Program((x,), (), (x,)), set(), host()))
+            self._routines["check"] = self._routine(Plan(Program((x,), (), (x,))))
         return self._routines["check"]
 
     def _recipe(self, block: Block) -> Recipe:
-        segment, program = block.segments[0], lower(numbers.without_items(block.program))
-        views = {
-            x: self._blocks.view(segment.operands[i]) for x, i in zip(program.inputs, block.inputs)
-        }
-        by_columns = {x for x, v in views.items() if len(x.shape) > 1 and v.strides[0] == 1}
+        segment, program = block.segments[0], block.program
+        operands = [segment.operands[i] for i in block.inputs]
+        views = dict(zip(program.inputs, map(self._blocks.view, operands)))
         self._lone_steps[segment.steps[0].op] += len(segment.steps) == 1
         if len(segment.steps) == 1 and self._lone_steps[segment.steps[0].op] > LONE_STEPS:
-            program = block.program
             parts: Sequence[Node | Cut] = program.steps
         else:
-            parts = split(program, by_columns, always=True, has_kernel=numbers.has_kernel)
+            by_columns = tuple(x for x, v in views.items() if x.shape[1:] and v.strides[0] == 1)
+            program = lower(numbers.without_items(replace(program, column_major=by_columns)))
+            parts = split(program, always=True, has_kernel=numbers.has_kernel)
 
         slots = {x: i for i, x in enumerate(program.inputs)}
         homes = {x: i for i, x in enumerate(program.outputs, len(slots))}
@@ -198,37 +222,29 @@ class Schedule:
             if x not in homes or x in slots:
                 homes[x] = len(program.inputs) + len(recipe.sizes)
                 recipe.sizes.append(_nbytes(x))
-            slots[x], views[x] = homes[x], _whole(x)
+            slots[x], views[x] = homes[x], array_view(x)
             return slots[x]
 
         for part in parts:
             if isinstance(part, Node):
                 operands = [x for x in part.args if not is_constant(x)]
-                step = NumPyStep(part, [*[views[x] for x in operands], _whole(part)])
+                step = NumPyStep(part, [*[views[x] for x in operands], array_view(part)])
                 recipe.calls.append(Call(step, [*map(slot, operands), result(part)]))
             else:
-                inputs = dict(zip(part.program.inputs, part.inputs))
-                strides = {new: views[x].strides for new, x in inputs.items()}
-                transposed = {new for new, x in inputs.items() if x in by_columns}
-                plan = Plan(part.program, transposed, host(), strides)
+                strides = [views[x].strides for x in part.inputs]
+                plan = Plan(part.program, dict(zip(part.program.inputs, strides)))
                 arrays = [*map(slot, part.inputs), *map(result, part.outputs)]
                 arrays += map(constant, plan.constants)
                 recipe.calls.append(Call(self._routine(plan), arrays))
-        recipe.calls.extend(
-            Call(self._checking(), [slot(x)])
-            for x in program.checks
-            if x in slots or is_constant(x)
-        )
+        for x in program.checks:
+            if x in slots or is_constant(x):  # the others are part of a routine
+                recipe.calls.append(Call(self._checking(), [slot(x)]))
         for i, x in enumerate(program.outputs, len(program.inputs)):
             if slots.get(x) != i:
-                copying = self._copying(x, views.get(x) or _whole(x))
+                copying = self._copying(x, views.get(x) or array_view(x))
                 recipe.calls.append(Call(copying, [slot(x), i]))
         return recipe
 
 
 def _nbytes(node: Node) -> int:
     return node.size * node.dtype.itemsize
-
-
-def _whole(node: Node) -> View:
-    return new_view("array", node.shape, node.dtype)

@@ -24,11 +24,9 @@ class Driver:
     ) -> None:
         self.module = Module(target.host())
         most = lambda sizes: max(sizes, default=0)
-        arrays = most(len(plan.arrays) for plan in plans)
-        self._table, self.layouts = TABLE, TABLE + 8 * arrays
-        if value_bytes is not None:
-            self._table = TABLE + 8 * (bound + 3)  # after the constants, the values and the rows
-            self.layouts = self._table + 8 * arrays
+        self.has_rows = value_bytes is not None
+        self._table = TABLE + 8 * (bound + 3) * self.has_rows  # after constants, rows and values
+        self.layouts = self._table + 8 * most(len(plan.arrays) for plan in plans)
         self.values = aligned(self.layouts + 8 * layout_words)
         self.arena = self.values + aligned(value_bytes or 0)
         self.partials = self.arena + most(plan.arena_bytes for plan in plans)
@@ -37,10 +35,10 @@ class Driver:
         self.shared: list[Sweep] = []  # those that threads share
 
         self.text = entry_points(bound, self.layouts)
-        if value_bytes is None:
-            self._define_body(plans[0], "body")
+        if self.has_rows:
+            self.text += calling([*map(self._define_body, plans)], bound + 1, self._table)
         else:
-            self.text += calling([*map(self._define_body, plans)], bound + 2, self._table)
+            self._define_body(plans[0], "body")
         self.text += self.module.text()
         if self.shared:
             self.text += sharing(len(self.shared))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from ....engine.node import Node
-from ....program.ir import Program
 from ...source import Source
 from .. import target
 from ..kernels.memory import ALIGNMENT
@@ -28,30 +27,31 @@ Copies = Sequence[tuple[Node, np.ndarray]]  # an output, and the array that it i
 
 
 class NativePiece:
-    """`program` is self-contained; `inputs` and `outputs` are its ends in the larger program."""
+    """Machine code that computes the `outputs` from the `inputs`.
+
+    In its table of pointers, the `constants` follow a call's arrays. See `Driver` for the rest.
+    """
 
     in_python: Sequence[Node] = ()  # the steps that it leaves to Python and NumPy
 
     def __init__(
-        self, program: Program, inputs: list[Node], outputs: list[Node], column_major: set[Node]
+        self,
+        inputs: list[Node],
+        outputs: list[Node],
+        column_major: Container[Node],
+        plans: list[Plan],
+        constants: list[np.ndarray],
+        value_bytes: int | None = None,
     ) -> None:
-        self._bind(inputs, outputs, column_major)
-        by_columns = {new for new, old in zip(program.inputs, inputs) if old in column_major}
-        plan = Plan(program, by_columns, target.host())
-        self._load(Driver([plan], len(inputs) + len(outputs), len(self._layouts)), plan.constants)
-
-    def _bind(self, inputs: list[Node], outputs: list[Node], column_major: set[Node]) -> None:
-        self.inputs, self.outputs = inputs, outputs
+        self.inputs, self.outputs, self._constants = inputs, outputs, constants
         self._orders: list[Literal["C", "F"]] = ["F" if x in column_major else "C" for x in inputs]
         self._layouts: list[int] = []
         for node, order in zip([*inputs, *outputs], [*self._orders, *"C" * len(outputs)]):
             flags = _ALIGNED | (_C_ORDER if order == "C" else _F_ORDER)
             dtype = np.dtype(node.dtype.str)  # NumPy's one shared instance
             self._layouts += [id(np.ndarray), id(dtype), flags, len(node.shape), *node.shape]
-
-    def _load(self, driver: Driver, constants: Sequence[np.ndarray | None]) -> None:
-        """In the table, the `constants` follow a call's arrays. None is the memory for values."""
-        self._driver, self._constants = driver, constants
+        driver = Driver(plans, len(inputs + outputs), len(self._layouts), value_bytes)
+        self._driver = driver
         self._engine = target.compile_module(driver.text, target.host())
         self._threads = min(threads.allowed(), max((s.chunks for s in driver.shared), default=1))
         self._run = self._function("run", ctypes.c_int, ctypes.py_object)
@@ -70,16 +70,16 @@ class NativePiece:
         memory = np.zeros(size + ALIGNMENT, np.uint8)
         memory = memory[-memory.ctypes.data % ALIGNMENT :][:size]
         words = memory.view(np.int64)
-        for i, array in enumerate(self._constants, TABLE // 8 + len(self.inputs + self.outputs)):
-            words[i] = (memory[driver.values :] if array is None else array).ctypes.data
+        arrays = [*self._constants, *[memory[driver.values :]] * driver.has_rows]
+        for i, array in enumerate(arrays, TABLE // 8 + len(self.inputs + self.outputs)):
+            words[i] = array.ctypes.data
         words[driver.layouts // 8 :][: len(self._layouts)] = self._layouts
         jobs: list[threads.Job] = []
         for thread in range(1, self._threads):
             tiles = memory[driver.tiles + thread * driver.tile_bytes :]
             pointers = [part.ctypes.data_as(_POINTER) for part in (memory, tiles)]
-            jobs.append(
-                functools.partial(self._function("help", None, _POINTER, _POINTER), *pointers)
-            )
+            helper = self._function("help", None, _POINTER, _POINTER)
+            jobs.append(functools.partial(helper, *pointers))
         return memory, jobs
 
     def _conform(self, arrays: Sequence[object]) -> list[np.ndarray]:
@@ -117,6 +117,7 @@ class NativePiece:
         source.add(f"if status: status = {supply(self._run_conformed)}(status, arrays)")
         source.add(f"{idle}.append(workspace)")
         source.miss_if(f"status != {OK}")
+        source.lines += [f"{x} = {x}.item()" for x, node in zip(outputs, self.outputs) if node.weak]
 
     def repeat(self, steps: int, inputs: Sequence[object], carried: Copies, stacked: Copies) -> int:
         """Run up to `steps` times, and return how many runs passed their checks.
@@ -134,14 +135,12 @@ class NativePiece:
         ]
         if any(array.nbytes != results[node].nbytes * steps for node, array in stacked):
             return 0
-        table = np.array(moves, np.int64)
+        table, arrays = np.array(moves, np.int64), [*arrays, *results.values()]
         try:
             memory, jobs = self._idle.pop()
         except IndexError:
             memory, jobs = self._new_workspace()
         threads.offer(jobs)
-        done = self._repeat(
-            (*arrays, *results.values(), memory), steps, table.ctypes.data, len(moves)
-        )
+        done = self._repeat((*arrays, memory), steps, table.ctypes.data, len(moves))
         self._idle.append((memory, jobs))
         return done
