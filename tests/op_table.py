@@ -319,6 +319,10 @@ rows("np.nonzero(x > 0), np.where(x > 0); np.argwhere(x > 0), np.flatnonzero(x >
 rows("np.take(x, [[0, 5], [5, -1]]); x.take(1, -1); np.take(x, [], 0)", [M])
 rows("np.take(x, [-4, 7], 1, mode='wrap'); np.take(x, [-4, 7], 1, mode='clip')", [M])
 rows("np.take_along_axis(x, np.argmax(x, 1, keepdims=True), 1)", [T])
+rows(
+    "np.choose([1, 0, 1], x); np.choose(3 * mask, [x, 2], mode='clip'); np.compress([0, 1], x, 1)",
+    [M],
+)
 rows("np.take_along_axis(x, np.array([[2, 2, 0, 1]]), 1)", [M])
 rows("np.digitize(x, np.sort(y), True); np.bincount([3, 0, 3, 1, 1], y, 6)", [M, V])
 rows("np.bincount(np.argsort(x) // 2), np.bincount(x > 0, x)", [V])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.stats
 from op_table import NAMES
 from oracles import assert_close
 
@@ -40,6 +41,7 @@ def test_arguments_by_position_and_defaults_spelled_out(expression):
         ("np.linspace(x, x[::-1], 3), special.log_expit(x), np.vecdot(x, x)", np.uint8([3, 1, 2])),
         ("np.quantile(x, 0.5, method='lower')", np.array([3, 1, 2, 5])),
         ("np.sum(x, initial=-1), np.prod(x, initial=3)", np.array([True, True])),
+        ("np.einsum('i->', x), np.pad(x, 2, 'mean')", np.array([True, False, False])),
         ("tnp.r_[x, 2], tnp.c_[x[0], 2]", np.array([True, False])),
         ("tnp.array([x, [1, 300]])", np.int8([1, 2])),
         ("np.select([x > 0, x > -1], [x, 2])", np.float32(X)),
@@ -57,3 +59,9 @@ def test_values_and_dtypes(expression, x):
 def test_a_variance_in_integers_is_refused():
     with pytest.raises(TypeError, match="must be a float"):
         np.var(tg.parameter(X), dtype=int)
+
+
+def test_a_frozen_normal_stays_singular_under_record():
+    normal = scipy.stats.multivariate_normal([0, 0], np.ones((2, 2)), allow_singular=True)
+    slope = tg.grad(tg.record(lambda t: normal.logpdf(t * np.ones(2))))(0.5)
+    assert_close(slope, -0.5, 1e-12)

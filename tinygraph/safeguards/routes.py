@@ -60,16 +60,12 @@ def _log_mean_exp(z: Array, axis: Axes, keepdims: bool) -> Array | None:
     return logsumexp_op(z, axis=axis, keepdims=keepdims) - math.log(n) if n else None
 
 
-def _log_sum_exp(z: Array, axis: Axes, keepdims: bool) -> Array | None:
-    return logsumexp_op(z, axis=axis, keepdims=keepdims) if count(z, axis) else None
-
-
 LOGS = [
     Row(((LOGIT, "z"),), lambda z: log_sigmoid(z)),
     Row((ONE_PLUS_EXP,), lambda z: softplus(z)),
     Row(((LOG_PROBABILITY, "z"),), lambda z: z),
     Row(((add, (exp, "x"), (exp, "y")),), lambda x, y: logaddexp(x, y)),
-    Row(((sum_, EXP),), _log_sum_exp),
+    Row(((sum_, EXP),), lambda z, **over: logsumexp_op(z, **over)),
     Row(((mean, EXP),), _log_mean_exp),
 ]
 

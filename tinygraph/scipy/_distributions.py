@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +12,10 @@ from typing import Any
 from scipy import stats
 
 from ..engine.op import Array
-from ..numpy.mirror import REPLACEMENTS, STAND_INS, Function, StandIn, call, replaces
+from ..numpy.mirror import STAND_INS, Function, StandIn, call, replaces
 from ..ops.operands import holds_tensor
 
+_METHODS: dict[str, list[str]] = {}  # for each distribution, those that take tensors
 # Where a frozen distribution of vectors keeps what it was made with.
 _OWN_PARAMETERS = {
     "multivariate_normal": ("mean", "cov", "allow_singular"),
@@ -28,38 +28,36 @@ def extend(name: str, **methods: Callable[..., Array]) -> None:
     original = getattr(stats, name)
     for method, on_tensors in methods.items():
         replaces(getattr(original, method))(on_tensors)
-    freeze = functools.partial(_freeze, name, list(methods))
-    stand_in = STAND_INS[id(original)] = StandIn(original, freeze)
+    _METHODS[name] = list(methods)
+    stand_in = STAND_INS[id(original)] = StandIn(original, functools.partial(_freeze, name))
     vars(stand_in)["freeze"] = stand_in
     # Programs for HIPS autograd import a distribution as if it were a module.
     sys.modules[f"{__package__}.stats.{name}"] = stand_in  # type: ignore[assignment]
 
 
-def _freeze(name: str, methods: list[str], /, *args: object, **kwargs: object) -> object:
+def _freeze(name: str, /, *args: object, **kwargs: object) -> object:
     """`norm(0, 1)`. Without tensors that is SciPy's own object, with some methods replaced."""
     make = functools.partial(getattr(stats, name), *args, **kwargs)
     frozen = _Deferred(make) if holds_tensor([*args, *kwargs.values()]) else make()
     kwargs.pop("seed", None)
-    for method in methods:
-        plain = None if isinstance(frozen, _Deferred) else getattr(frozen, method)
-        setattr(frozen, method, _FrozenMethod(name, method, plain, args, kwargs))
-    return frozen
+    return _replace_methods(frozen, name, *args, **kwargs)
 
 
 def taking_tensors(frozen: Any) -> object:
     """For `tg.record`: a copy of a distribution that SciPy itself has frozen."""
     name = getattr(getattr(frozen, "dist", None), "name", type(frozen).__name__[: -len("_frozen")])
-    if id(family := getattr(stats, name, None)) not in STAND_INS:
+    if name not in _METHODS:
         return frozen
     if own := _OWN_PARAMETERS.get(name):
-        args, kwargs = (), {key: getattr(frozen, key) for key in own}
-    else:
-        args, kwargs = frozen.args, frozen.kwds
-    new = copy.copy(frozen)
-    for method in dir(frozen):
-        if inspect.ismethod(bound := getattr(family, method, None)) and bound in REPLACEMENTS:
-            setattr(new, method, _FrozenMethod(name, method, getattr(frozen, method), args, kwargs))
-    return new
+        return _replace_methods(copy.copy(frozen), name, *[getattr(frozen, key) for key in own])
+    return _replace_methods(copy.copy(frozen), name, *frozen.args, **frozen.kwds)
+
+
+def _replace_methods(frozen: object, name: str, /, *args: object, **kwargs: object) -> object:
+    for method in _METHODS[name]:
+        plain = None if isinstance(frozen, _Deferred) else getattr(frozen, method)
+        setattr(frozen, method, _FrozenMethod(name, method, plain, args, kwargs))
+    return frozen
 
 
 class _Deferred:

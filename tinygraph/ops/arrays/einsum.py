@@ -22,7 +22,7 @@ from ...engine.op import Array, Op
 from ..basic.shapes import reshape, transpose
 from ..batching import Mapped
 from ..declare import implements, primitive
-from ..operands import as_tensor, operand
+from ..operands import as_tensor, cast, operand
 
 MOST_OPERANDS = 64  # as in NumPy
 
@@ -190,4 +190,5 @@ def _einsum(*operands: Any, optimize: object = False, dtype: DTypeLike | None = 
     parts = [as_tensor(operand(x), dtype) for x in arrays]
     inputs, kept, output = _parse(subscripts, tuple([x.shape for x in parts]))
     reduced, labels = zip(*map(_reduced, parts, inputs, kept))
-    return contract(reduced, labels, output)
+    # A sum widens small integers and booleans, which NumPy's einsum does not.
+    return cast(contract(reduced, labels, output), np.result_type(*[x.dtype for x in parts]))

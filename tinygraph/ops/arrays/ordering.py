@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,17 @@ def _take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) 
     key: list[Array] = list(np.indices(arr.shape, sparse=True))
     key[axis] = indices
     return arr[tuple(key)]
+
+
+@implements(np.choose)
+def _choose(a: Array, choices: Iterable[Array], *, mode: str = "raise") -> Array:
+    choices = [*map(number_or_operand, choices)]
+    dtype, index = np.result_type(*choices), _take(as_tensor(range(len(choices))), a, mode=mode)
+    index, *choices = np.broadcast_arrays(index, *[cast(operand(x), dtype) for x in choices])
+    return _take_along_axis(np.stack(choices), index[None], 0)[0]
+
+
+implements(np.compress)(lambda condition, a, axis=None: np.take(a, np.flatnonzero(condition), axis))
 
 
 @implements(np.sort)

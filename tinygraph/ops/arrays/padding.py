@@ -56,7 +56,7 @@ def _pad(array: Array, pad_width: ArrayLike, mode: str = "constant", **options: 
         return placed(array, shape, inside)
     for axis, pair in enumerate(widths):
         if any(pair):
-            array = _pad_axis(array, axis, pair, mode, option)
+            array = cast(_pad_axis(array, axis, pair, mode, option), array.dtype)
     return array
 
 
@@ -74,14 +74,14 @@ def _pad_axis(
         if mode in STATISTICS:
             stop = None if option is None else _whole_pairs(option, x.ndim)[axis][side]
             fill = STATISTICS[mode](along(inward, axis, slice(stop)), axis, keepdims=True)
-            fill = fill if x.dtype.kind == "f" else np.rint(fill)
+            fill = np.rint(fill) if x.dtype.kind in "iu" else fill
         else:
             fill = _pairs(0 if option is None else option, x.ndim)[axis, side]
         if mode == "linear_ramp":
             ramp = np.arange(width)[:: -1 if side else 1] / max(width, 1)
             ramp = ramp.reshape((width,) + (1,) * (x.ndim - axis - 1))
             fill = fill + ramp * (along(inward, axis, slice(1)) - fill)
-            fill = fill if x.dtype.kind == "f" else np.floor(fill)
+            fill = np.floor(fill) if x.dtype.kind in "iu" else fill
         return np.broadcast_to(cast(fill, x.dtype), (*x.shape[:axis], width, *x.shape[axis + 1 :]))
 
     return np.concatenate([margin(0), x, margin(1)], axis)

@@ -211,9 +211,8 @@ def _full_like(
 ) -> Array:
     shape, dtype = as_shape(a.shape if shape is None else shape), dtype or a.dtype
     if isinstance(fill_value := number_or_operand(fill_value), Tensor):
-        return np.copy(
-            broadcast_to(cast(fill_value, dtype), shape=shape), "F" if order == "F" else "C"
-        )
+        filled = broadcast_to(cast(fill_value, dtype), shape=shape)
+        return np.copy(filled, "F" if order == "F" else "C")
     return as_tensor(np.full_like(np.asarray(a._node.value), fill_value, dtype, order, shape=shape))
 
 
