@@ -248,6 +248,20 @@ def test_a_write_that_fails_changes_nothing(statement, words):
     assert words in str(caught.value) and t.value.tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("wide", [np.array([100, 300]), np.array([127.5, np.nan])])
+def test_a_scalar_that_does_not_fit_is_not_written(wide):
+    def f(x):
+        narrow = np.zeros_like(x, np.int8)
+        narrow[0] = x[1]
+        return narrow
+
+    fast = tg.jit(f, backend="numpy")
+    assert fast(wide[::-1].copy()).tolist() == [int(wide[0]), 0]
+    for call in fast, lambda x: f(tg.Tensor(x)):
+        with pytest.raises((OverflowError, ValueError)):
+            call(wide)
+
+
 def test_a_write_under_no_grad_cuts_only_what_is_written():
     x = tg.parameter([1.0, 2.0])
     z = x * 3

@@ -255,3 +255,10 @@ def test_nested_passes_warn_once_and_name_the_users_op(derivative):
 def test_forward_mode_leaves_out_an_unused_branch():
     f = lambda x: np.where(x > 0, np.sqrt(x), 0)
     assert_close(tg.jvp(f, (np.array([-1.0, 0, 4]),), (np.ones(3),))[1], np.array([0, 0, 0.25]), 0)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@np.errstate(invalid="ignore")
+def test_a_zero_in_a_matrix_product_does_not_hide_a_nan(rows):
+    zeros, weights = np.zeros((rows, 1)), np.array([[np.nan, 1.0]])
+    assert np.isnan((zeros @ tg.parameter(weights)).value).tolist() == [[True, False]] * rows

@@ -169,6 +169,9 @@ class Eager(Interpreter):
         """The tensor that a write to `tensor` changes. Under `jit`, that may be a stand-in."""
         return tensor
 
+    def note_order(self) -> None:
+        """Python has seen a memory order, so a trace holds only for that one."""
+
     def in_memory(self, node: Node, compute_it: bool = True) -> Any:
         """The node's array, to see its memory order.
 

@@ -208,6 +208,7 @@ class Tensor(engine.Tensor):
 
     @property
     def strides(self) -> tuple[int, ...]:
+        mode.interpreter.note_order()
         positions = views.positions_of(mode.interpreter.own(self))
         return tuple(step // positions.itemsize * self.itemsize for step in positions.strides)
 

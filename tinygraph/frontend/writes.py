@@ -91,10 +91,22 @@ def assign(tensor: Tensor, key: object, values: ArrayLike) -> None:
     if tensor.dtype.kind in "iu" and is_number(values):
         whole = math.trunc(values) if type(value_of(values)) is float else values  # type: ignore[arg-type]
         values = tensor.dtype.type(0) + whole  # as in NumPy, NaN and what does not fit are errors
+    elif tensor.dtype.kind == "i" and isinstance(value_of(values), np.generic):
+        _check_range(operand(values), tensor)
     values = operand(values)
     if _is_parameter(base):
         _check_update(base, _step_in(values, base))
     _write(tensor, key, values)
+
+
+def _check_range(number: Array, tensor: Tensor) -> None:
+    """One of NumPy's scalars, too, must not wrap around."""
+    if not np.can_cast(number.dtype, tensor.dtype):
+        limits = np.iinfo(tensor.dtype)
+        if not mode.interpreter.require((limits.min - 1 < number) & (number < limits.max + 1)):
+            raise OverflowError(
+                f"{describe(tensor)} holds {tensor.dtype}, so {value_of(number)} does not fit"
+            )
 
 
 def update(tensor: Tensor, op: Function, other: Array) -> Array:

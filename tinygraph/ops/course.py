@@ -52,8 +52,10 @@ add = ufunc(
 )
 def matmul(a: Array, b: Array) -> Array:
     """The matrix product `a @ b`."""
-    if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 and a.shape[1] == 1 == len(b):
-        return np.dot(a, b)  # the same, but for a column times a row several times quicker
+    if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 and a.size > 1 < b.size:
+        # `dot` gives the same, and is quicker on small matrices and on a column times a row.
+        is_small = a.size * b.size < 2**22
+        return a.dot(b) if is_small or len(b) == 1 else a @ b
     return a @ b
 
 

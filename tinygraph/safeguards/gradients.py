@@ -56,8 +56,8 @@ def checked_walk(
     finite = True
     for target in targets:
         if (g := grads.get(target)) is not None:
-            g = value_of(g) if record else g
-            finite &= math.isfinite(np.vdot(g, g))  # the quickest test; huge entries fail it too
+            g = (value_of(g) if record else g).ravel("K")
+            finite &= math.isfinite(g.dot(g))  # the quickest test; huge entries fail it too
     if finite and not (record and meets_cusp(order)):
         return grads
 

@@ -40,7 +40,7 @@ class Example(Eager):
         self.f, self.outer = f, (outer := mode.interpreter)
         self.compiled: bool = outer.compiled if isinstance(outer, Example) else outer.traces
         self.tensor_for, self.node_of = outer.tensor_for, outer.node_of  # type: ignore[method-assign]
-        self.in_memory = outer.in_memory  # type: ignore[method-assign]
+        self.in_memory, self.note_order = outer.in_memory, outer.note_order  # type: ignore[method-assign]
         tensors = [as_tensor(x) for x in inputs]
         self.inputs = [outer.node_of(x) for x in tensors]
         # The nodes that vary, in order, each with `mode.grad` and the `np.errstate` of its time.
