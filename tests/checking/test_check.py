@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import runpy
 from functools import partial
 
 import numpy as np
@@ -150,6 +151,85 @@ def test_the_line_is_found_in_a_function_that_was_made_twice():
 
     for backward in make(), make():
         assert tg.check(lambda x: x @ x, backward, B).line == line_of(backward, "return")
+
+
+def edited(tmp_path, source, old="", new=""):
+    """What the source defines, with one text replaced, and the number of that text's line."""
+    (path := tmp_path / f"learner{len(old)}.py").write_text(source.replace(old, new))
+    return runpy.run_path(str(path)), source[: source.index(old)].count("\n") + 1
+
+
+IN_PLAIN_PYTHON = """
+import math
+class Layer:
+    def __init__(self):
+        self.weights = [[0.1, -0.2, 0.3], [0.4, 0.5, -0.6]]
+    def forward(self, inputs):
+        self.inputs = inputs + [1.0]
+        sums = [sum(w * x for w, x in zip(row, self.inputs)) for row in self.weights]
+        self.outputs = [math.tanh(z) for z in sums]
+        return self.outputs
+    def backward(self, grad_output):
+        delta = [g * (1 - a**2) for g, a in zip(grad_output, self.outputs)]
+        self.grad_weights = [[d * x for x in self.inputs] for d in delta]
+        return [sum(d * row[i] for d, row in zip(delta, self.weights)) for i in range(2)]
+"""
+
+
+def test_lists_in_the_place_of_arrays(tmp_path):
+    report = tg.check(edited(tmp_path, IN_PLAIN_PYTHON)[0]["Layer"](), [0.5, -1.0])
+    assert report.ok and len(report.rows) == 2, report
+    scope, line = edited(tmp_path, IN_PLAIN_PYTHON, "a**2", "a")
+    report = tg.check(scope["Layer"](), [0.5, -1.0])
+    assert (report.status, report.line) == ("wrong", line)
+
+
+@pytest.mark.parametrize("pack", [list, np.array])
+def test_the_gradients_of_several_numbers_in_one_array(pack):
+    assert tg.check(lambda x, y: x * y**2, lambda x, y: pack([y**2, 2 * x * y]), 2.0, 3.0)
+    assert not tg.check(lambda x, y: x * y**2, lambda x, y: pack([2 * x * y, y**2]), 2.0, 3.0)
+
+
+LAYER = """
+import numpy as np
+class Layer:
+    def __init__(self):
+        self.W, self.b, self.db = np.ones((4, 3)), np.zeros(3), np.zeros(3)
+    def forward(self, x):
+        self.x, self.z = x, x @ self.W + self.b
+        return np.maximum(self.z, 0)
+    def backward(self, dout):
+        on = np.zeros_like(dout)
+        on[np.maximum(self.z, 0) > 0] = 1
+        dz = dout * on
+        dW = self.x.T @ dz
+        self.dW = dW
+        self.db = dz.sum(axis=0)
+"""
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("0) > 0]", "0) < 0]"),
+        ("self.x.T @ dz", "dz.T @ self.x"),
+        ("dz.sum(axis=0)", "dz"),
+        ("dz.sum(axis=0)", "dz.sum(axis=0) * np.nan"),
+    ],
+)
+def test_the_line_of_an_empty_mask_a_swapped_product_a_missing_sum_or_a_nan(tmp_path, old, new):
+    scope, line = edited(tmp_path, LAYER, old, new)
+    report = tg.check(scope["Layer"](), X)
+    assert report.line == line and "it should be" in report.advice, report
+
+
+def test_a_stored_gradient_that_stays_zero_does_not_pass(tmp_path):
+    scope, _ = edited(tmp_path, LAYER, "self.db = dz.sum(axis=0)", "pass")
+    assert tg.check(scope["Layer"](), X).advice.startswith("db is all zeros")
+
+
+def test_a_lambda_has_a_line():
+    assert "3 * x" in tg.check(lambda x: x @ x, lambda x: 3 * x, B).place.text
 
 
 def test_an_error_is_reported_with_its_line():

@@ -56,24 +56,33 @@ def check(forward: object, /, *args: object, **kwargs: object) -> Checked:
 
     def search(calls: Calls) -> Search:
         owner_of = {f: key for key, x in owners.items() for f, _ in calls if _is_method(f, x)}
-        examples, arguments = _bound([f for f, _ in calls], owner_of, args, kwargs)
+        given, arguments = _bound([f for f, _ in calls], owner_of, args, kwargs)
+        examples = _as_arrays(given)
+        lists = [
+            k for k in given if isinstance(given[k], list) and isinstance(examples[k], np.ndarray)
+        ]
 
         def build(choices: Examples) -> Trial:
             made = [Call(f, job, owner_of.get(f)) for f, job in calls]
             made[0].arguments = arguments
-            trial = Trial(made, examples | owners, choices, reach(*[f for f, _ in calls]))
+            # People type lists for NumPy code, but code in plain Python may need them as they are.
+            as_lists = lists and choices.choose("lists", [False, True])
+            state = examples | {
+                name: np.asarray(examples[name]).tolist() for name in lists if as_lists
+            }
+            trial = Trial(made, state | owners, choices, reach(*[f for f, _ in calls]))
             trial.take_globals()
             return trial
 
-        return Search(
-            Examples, build, as_given=True, has_loss=any(job == "loss" for _, job in calls)
-        )
+        has_loss = any(job == "loss" for _, job in calls)
+        return Search(Examples, build, as_given=True, has_loss=has_loss)
 
     searches = [search(calls) for calls in ways]
-    if (blank := unfinished(reach(*[f for f, _ in ways[0]]))) is not None:
+    functions = reach(*[f for f, _ in ways[0]])
+    if (blank := unfinished(functions)) is not None:
         return blank
     with undisturbed(), contextlib.ExitStack() as edits:
-        unclip(reach(*[f for f, _ in ways[0]]), edits)
+        unclip(functions, edits)
         attempt = nearest(searches, [search(calls) for calls in later])
         is_small = sum(map(np.size, numbers([args, kwargs]).values())) < MOST_DRAWN
         return report_on(attempt, not attempt.examples.guessed, graph=is_small)
@@ -138,11 +147,8 @@ def _bound(
     kinds = {p.kind for p in taken}
     count = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in own.parameters.values())
     count = len(args) if inspect.Parameter.VAR_POSITIONAL in kinds else count
-    known = {
-        k: x
-        for k, x in kwargs.items()
-        if k in own.parameters or inspect.Parameter.VAR_KEYWORD in kinds
-    }
+    takes_any = inspect.Parameter.VAR_KEYWORD in kinds
+    known = {name: x for name, x in kwargs.items() if takes_any or name in own.parameters}
     try:
         given = dict(own.bind(*args[:count], **known).arguments)
     except TypeError as error:
@@ -151,21 +157,16 @@ def _bound(
         ) from None
     arguments = {name: (name,) for name in given} | ({taken[0].name: (owner,)} if owner else {})
 
-    others = [
-        name for f in functions[:0:-1] for name in list(signature(f).parameters)[f in owner_of :]
-    ]
-    others = [
-        name
-        for name in dict.fromkeys(others)
-        if name not in given and role_of(name) not in ("cache", "output", "data")
-    ]
+    later = [x for f in functions[:0:-1] for x in list(signature(f).parameters)[f in owner_of :]]
+    others = [name for name in dict.fromkeys(later) if name not in given]
+    others = [name for name in others if role_of(name) not in ("cache", "output", "data")]
     others.sort(key=lambda name: role_of(name) != "labels")
     if len(args) - count > len(others) or not kwargs.keys() <= {*known, *others}:
         raise TypeError(
             f"tg.check was given more example arguments than {first.__name__}{own} takes"
         )
     extra = dict(zip(others, args[count:])) | {k: x for k, x in kwargs.items() if k not in known}
-    return _as_arrays(given | extra), arguments
+    return given | extra, arguments
 
 
 def _as_arrays(examples: Mapping[str, object]) -> dict[str, object]:

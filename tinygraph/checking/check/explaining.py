@@ -144,7 +144,7 @@ def _assumptions(verdict: Verdict) -> Iterator[str]:
     weights = [p for p in verdict.judge.inputs if is_learned(p) and p[0] != "globals"]
     if others := [spelled(p) for p in weights if p not in verdict.claims]:
         yield f"Not judged, as no gradient was found for them: {', '.join(others[:8])}."
-    if objective.kind == "layer" and factor != 1:
+    if objective.kind == "layer" and factor != 1 and any(map(is_learned, verdict.right)):
         yield "The weights' gradients are averaged over the examples, as in many courses."
 
 

@@ -9,13 +9,13 @@ import contextlib
 import functools
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 import numpy as np
 
-from ..code.roles import called, role_of
+from ..code.roles import called
 from ..code.state import Path, get, is_learned, numbers, role_at, same
 from ..code.watching import FAILURES, Line, Watch
 from ..differences import Secant, central, estimate
@@ -23,9 +23,10 @@ from ..rounding import ratio_of
 from . import objectives
 from .examples import HARD, PENALTY, RATE, NoCall
 from .objectives import Objective, Seen
-from .pairing import Claim, Claims, readings, variables
+from .pairing import Claim, Claims, fits, readings, variables
 from .trials import FORWARD_JOBS, Trial
 
+IS_RANDOM = "the forward pass gives other numbers each time: seed its random generator"
 STEP = 1e-6
 TOLERANCE = 1e-5  # relative. At weights of order one, mistakes are a thousand times larger.
 GUARD = 1e-4  # a constant up to this size, as in log(A + 1e-8), may be ignored in the backward pass
@@ -83,6 +84,11 @@ class Verdict:
         return {p for p, s in self.slopes.items() if max(map(abs, s.measured)) <= s.allowance}
 
     @property
+    def telling(self) -> list[Slopes]:
+        """All but those that are rightly zero."""
+        return [s for p, s in self.slopes.items() if p in self.wrong or p not in self.silent]
+
+    @property
     def right(self) -> set[Path]:
         return self.slopes.keys() - self.wrong - self.silent
 
@@ -99,18 +105,15 @@ class Verdict:
     @property
     def common_ratio(self) -> float | None:
         """The one factor that all gradients are off by, if that is all that is wrong."""
-        ratios = [s.ratio for p, s in self.slopes.items() if p not in self.silent - self.wrong]
+        ratios = [s.ratio for s in self.telling]
         same = all(ratio and ratios[0] and abs(ratio / ratios[0] - 1) < 1e-2 for ratio in ratios)
         return ratios[0] if self.wrong and same else None
 
     @functools.cached_property
     def merit(self) -> tuple[float, ...]:
         """How near to right it is. The nearest reading of the code is the one to report."""
-        heard = [s for p, s in self.slopes.items() if p not in self.silent - self.wrong]
-        scores = [
-            1 if s.agree else 0.75 if s.over(-1).agree else 0.7 * bool(s.ratio) for s in heard
-        ]
-        errors = [min(s.error, 3) for s in heard]
+        score = lambda s: 1 if s.agree else 0.75 if s.over(-1).agree else 0.7 * bool(s.ratio)
+        scores, errors = map(score, self.telling), [min(s.error, 3) for s in self.telling]
         return not self.wrong, round(fmean(scores), 3), -round(fmean(errors), 3)
 
 
@@ -128,17 +131,14 @@ class Judge:
     def verdict(self) -> Verdict:
         found = self._settle()
         self.seen = self.forward({})
-        weights = {
-            p: x + 0.01 * self._direction(p, 0) for p, x in self.inputs.items() if p in found[0]
-        }
-        self._moved = self.forward(weights)
-        if not _same(self.seen, self.forward({})):
-            raise NoCall(
-                "the forward pass gives other numbers each time: seed its random generator"
-            )
+        moved = {path: self.inputs[path] + 0.01 * self._direction(path, 0) for path in found[0]}
+        self._moved, again = self.forward(moved), self.forward({})
+        results = [path for path in self.seen if path[0] == "made" or role_at(path) == "loss"]
+        if not all(same(self.seen[path], again.get(path)) for path in results):
+            raise NoCall(IS_RANDOM)
         written = [o for o in objectives.written(self.trial, self.seen) if self._responds(o)]
         verdict = self._best(written, found) or self.with_assumed_loss(found)
-        takes_both = self.trial.upstream and "labels" in map(role_of, self.trial.state)
+        takes_both = self.trial.upstream and self.trial.has_labels
         if verdict and verdict.wrong and takes_both:  # an output layer may go by the labels alone
             other = self.with_assumed_loss(found)
             verdict = other if other and other.merit > verdict.merit else verdict
@@ -230,13 +230,13 @@ class Judge:
         return readings(self.trial, self.inputs, after, watch)
 
     def forward(self, changes: Mapping[Path, object], recorded: bool = False) -> Seen:
+        """The numbers at the end of the forward pass. A step is stopped before its update."""
+        point = {**self.point, **changes}
         if self.trial.calls[0].job != "step":
-            return numbers(
-                self.trial.run({**self.point, **changes}, FORWARD_JOBS, recorded=recorded)
-            )
-        watch = Watch(before=lambda line: (line[0].co_name, line[1]) == pause)
+            return numbers(self.trial.run(point, FORWARD_JOBS, recorded=recorded))
         pause = self._pause and (self._pause[0].co_name, self._pause[1])
-        values = self.trial.run({**self.point, **changes}, watch=watch, recorded=recorded)
+        watch = Watch(before=lambda line: (line[0].co_name, line[1]) == pause)
+        values = self.trial.run(point, watch=watch, recorded=recorded)
         frames = {i: scope for i, (_, scope) in enumerate(watch.frames)}
         return numbers({**values, "locals": frames})
 
@@ -276,11 +276,10 @@ class Judge:
 
     @functools.cached_property
     def tolerance(self) -> float:
+        """Relative. A guard among the code's constants widens it."""
         constants = [c for code, _ in self.watch.lines for c in code.co_consts]
         constants += [c for f in self.trial.functions for c in f.__defaults__ or ()]
-        constants += [
-            x for p, x in numbers(self.trial.state).items() if called(str(p[-1]), "eps|tiny|small")
-        ]
+        constants += [x for p, x in self._given.items() if called(str(p[-1]), "eps|tiny|small")]
         guards = [c for c in constants if isinstance(c, float) and 0 < c <= GUARD]
         return min(TOLERANCE + 300 * max(guards, default=0), 5e-3)
 
@@ -299,32 +298,36 @@ class Judge:
                 continue  # an attribute that the forward pass overwrites
             slopes[path] = Slopes(claim.key, claimed, measured, allowance)
 
-        factors: dict[Path, float] = {}
-        for group, allowed in self._groups(objective, claims, slopes):
-            best = max(allowed, key=lambda f: _support([slopes[p].over(f) for p in group]))
-            factors |= dict.fromkeys(group, best)
+        factors = self._factors(objective, claims, slopes)
         slopes = {path: s.over(factors[path]) for path, s in slopes.items()}
         return Verdict(self, objective, {p: claims[p] for p in slopes}, slopes, factors)
 
     def _claimed(self, path: Path, claim: Claim) -> list[float]:
         """A gradient has the right shape if subtracting it leaves the input's size as it is."""
         gradient, x = claim.value, self.inputs[path]
-        if (
-            np.squeeze(gradient).shape != np.squeeze(x).shape
-            or np.broadcast(gradient, x).size != x.size
-        ):
+        if not fits(gradient, x) or np.broadcast(gradient, x).size != x.size:
             return []
         return [float(np.vdot(gradient, self._direction(path, number))) for number in (0, 1)]
 
-    def _groups(
+    def _factors(
         self, objective: Objective, claims: Claims, slopes: Mapping[Path, Slopes]
-    ) -> Iterator[tuple[list[Path], Sequence[float]]]:
-        """The gradients that must share one factor, and the factors that they may have."""
+    ) -> dict[Path, float]:
+        """What each gradient may be multiplied by. Updates share one factor, and so do weights."""
+
+        def shared(
+            paths: list[Path], usual: Sequence[float], odd: Sequence[float] = ()
+        ) -> dict[Path, float]:
+            def support(factor: float) -> tuple[float, ...]:
+                group = [slopes[path].over(factor) for path in paths]
+                votes = sum(s.agree + 0.9 * s.over(-1).agree for s in group)  # also if flipped
+                return votes, factor in usual, -sum(min(s.error, 9) for s in group)
+
+            return dict.fromkeys(paths, max([*usual, *odd], key=support, default=1))
+
         steps = [p for p in slopes if claims[p].is_step]
-        inputs = [
-            p for p in slopes if p not in steps and objective.kind == "layer" and not is_learned(p)
+        rest = [
+            p for p in slopes if p not in steps and (objective.kind != "layer" or is_learned(p))
         ]
-        rest = [p for p in slopes if p not in steps + inputs]
         values = (self._given | self.point).items() if steps else ()
         rates = [x for p, x in values if role_at(p) == "rate" and np.size(x) == 1 and x > 0]
         expected = [float(rate) * factor for rate in rates[:1] for factor in objective.factors]
@@ -332,9 +335,8 @@ class Judge:
         found = [abs(ratio) for p in steps if (ratio := slopes[p].ratio)]
         if expected and (objective.kind != "assumed" or rest):
             found = [f for f in found if not _is_count(f / float(rates[0]))]
-        yield steps, [*expected, *found] or [1]
-        yield inputs, [1]
-        yield rest, objective.factors
+        factors = shared(steps, expected, found) | shared(rest, objective.factors)
+        return {path: factors.get(path, 1) for path in slopes}
 
     def _confirmed(self, verdict: Verdict) -> Verdict:
         """Measure again where a gradient fails, in case a kink or float32 has spoiled the slope."""
@@ -365,29 +367,16 @@ def _is_smooth(secants: Sequence[Secant], slopes: Slopes) -> bool:
     return bool(np.abs(gaps).max() <= harmless)
 
 
-def _support(group: Sequence[Slopes]) -> tuple[float, float]:
-    """How well a factor suits these gradients. One that is right but for its sign counts too."""
-    votes = sum(s.agree + 0.9 * s.over(-1).agree for s in group)
-    return votes, -sum(min(s.error, 9) for s in group)
-
-
 def _climbs(verdict: Verdict) -> bool:
     """Whether some weight is moved exactly uphill."""
-    steps = [
-        p for p in verdict.wrong if verdict.claims[p].is_step and verdict.claims[p].value.size > 1
-    ]
-    return any((verdict.slopes[path].ratio or 0) < 0 for path in steps)
+    steps = [p for p, claim in verdict.claims.items() if claim.is_step and claim.value.size > 1]
+    return any((verdict.slopes[p].ratio or 0) < 0 for p in verdict.wrong.intersection(steps))
 
 
 def _is_count(ratio: float) -> bool:
     """Whether it or its inverse is a multiple of 1/2, other than 1."""
     twice = 2 * max(ratio, 1 / ratio)
     return abs(twice - round(twice)) < 1e-3 * min(twice, 10) and round(twice) != 2
-
-
-def _same(a: Seen, b: Seen) -> bool:
-    found = [p for p in a if p[0] == "made" or role_at(p) == "loss"]
-    return all(same(a[p], b.get(p)) for p in found)
 
 
 @functools.lru_cache(256)

@@ -18,6 +18,7 @@ from ..code.state import Path, get, numbers, role_at, same
 from .pairing import loss_path
 from .trials import Trial, softmax_axis
 
+COUNTS = "examples", "batch"  # the roles of numbers that a loss may be divided by
 Seen = Mapping[Path, np.ndarray]  # the numbers at the end of a forward pass
 
 
@@ -53,27 +54,22 @@ def written(trial: Trial, seen: Seen) -> Iterator[Objective]:
         labelled = any(takes) and not takes[0]
         if not found and not labelled and (path := loss_path(made)):
             found = [("made", *path)]
-    inputs = [x for x in numbers(trial.state).values() if np.ndim(x)]
-    is_slope = len(inputs) == len(made) == 1 and not called(
-        trial.calls[-1].function.__name__, "back"
-    )
-    if not found and is_slope and np.shape(inputs[0]) == np.shape(seen["made", *made]):
-        yield Objective(
-            "own", (("made", *made),), np.sum
-        )  # an activation, whose slope is to be checked
+    shapes = [x.shape for x in numbers(trial.state).values() if np.ndim(x)]
+    if not found and not called(trial.calls[-1].function.__name__, "back"):
+        if len(shapes) == 1 and shapes == [np.shape(x) for x in made.values()]:
+            yield Objective("own", (("made", *made),), np.sum)  # an activation and its slope
+        return
     for path in found[:4]:
-        if np.size(seen[path]) == 1:
+        if np.size(loss := seen[path]) == 1:
             yield Objective("own", (path,), lambda loss: np.sum(loss) if np.ndim(loss) else loss)
-        elif path[0] == "made" and (
-            np.squeeze(seen[path]).ndim == 1 or np.shape(seen[path]) in map(np.shape, inputs)
-        ):
-            yield Objective("own", (path,), np.sum, factors=_means(np.shape(seen[path])))
+        elif path[0] == "made" and (np.squeeze(loss).ndim == 1 or np.shape(loss) in shapes):
+            yield Objective("own", (path,), np.sum, factors=_means(np.shape(loss)))
 
 
 def _layer(trial: Trial, seen: Seen) -> Iterator[Objective]:
     """Many courses divide a layer's weight gradients by m, and leave that of its input whole."""
     paths = tuple(trial.upstream)
-    gradients = {path[1]: get(trial.state, path) for path in trial.upstream.values()}
+    gradients = {path[1]: np.asarray(get(trial.state, path)) for path in trial.upstream.values()}
     sizes = np.shape(seen[paths[0]])
     factors = (1, *[1 / n for n in sizes[:1] + sizes[-1:]])
 
@@ -84,9 +80,8 @@ def _layer(trial: Trial, seen: Seen) -> Iterator[Objective]:
     yield Objective("layer", paths, weighted, "", factors, gradients)
     if len(paths) == 1 and softmax_axis(np.asarray(seen[paths[0]])) is not None:
         note = "the gradient that arrives is taken to be the one at the softmax's input"
-        yield Objective(
-            "layer", paths, lambda A, g: weighted(np.log(A), g), note, factors, gradients
-        )
+        at_logits = lambda A, g: weighted(np.log(A), g)
+        yield Objective("layer", paths, at_logits, note, factors, gradients)
 
 
 def _means(shape: tuple[int, ...]) -> tuple[float, ...]:
@@ -100,31 +95,27 @@ def assumed(trial: Trial, seen: Seen, moved: Seen) -> Iterator[Objective]:
     still = {p: x for p, x in arrays.items() if same(x, moved.get(p))}
     outputs = _distinct({p: x for p, x in arrays.items() if p not in still and x.dtype.kind == "f"})
     labels = {p: x for p, x in still.items() if role_at(p) in ("labels", "output")}
-    labels = _distinct(
-        labels or {p: x for p, x in still.items() if x.ndim and role_at(p) != "data"}
-    )
-    counts = [
-        1 / int(x)
-        for p, x in still.items()
-        if role_at(p) in ("examples", "batch") and x.size == 1 and x > 0
-    ]
+    labels = labels or {p: x for p, x in still.items() if x.ndim and role_at(p) != "data"}
+    counts = [x.item() for p, x in still.items() if role_at(p) in COUNTS and x.size == 1 and x > 0]
     for path, A in reversed(outputs.items()):
         # `Z - Y` is right for a linear output, but a mistake where a sigmoid of Z is the output.
         if any(_activates(A, other) for other in outputs.values()):
             continue
-        targets = {Y.tobytes(): Y for y in labels.values() for Y in _targets(y, A)}
+        targets = {Y.tobytes(): Y for y in _distinct(labels).values() for Y in _targets(y, A)}
         for Y in itertools.islice(targets.values(), 12):
             for name, loss in _losses(A, Y):
-                factors = (*_means(A.shape), *counts)
+                factors = (*_means(A.shape), *[1 / n for n in counts])
                 twice = tuple(2 * f for f in factors) if "squared" in name else ()
                 yield Objective("assumed", (path,), loss, name, factors + twice, {"Y": Y})
 
 
 def _distinct(arrays: dict[Path, np.ndarray]) -> dict[Path, np.ndarray]:
+    """Of equal arrays, only the first."""
     return dict({(x.shape, x.tobytes()): (p, x) for p, x in reversed(arrays.items())}.values())
 
 
 def _activates(Z: np.ndarray, A: np.ndarray) -> bool:
+    """Whether A is the sigmoid, the tanh or the softmax of Z."""
     if Z is A or Z.shape != A.shape:
         return False
     forms = [1 / (1 + np.exp(-Z)), np.tanh(Z)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..code.roles import role_of, subject, words
 from ..code.source import nodes, updated
 from ..code.state import Path, is_learned, numbers, role_at, spelled, walk
 from ..code.watching import Watch
-from .trials import Trial, Values
+from .trials import UPSTREAM, Trial, Values
 
 HANDED_ON = ("data", "state", "output", "cache")
 Arrays = Mapping[Path, np.ndarray]
@@ -38,12 +38,12 @@ def variables(trial: Trial) -> dict[Path, np.ndarray]:
     for path in sorted(inputs, key=lambda path: (path[0] == "globals", path[0] == "self")):
         x, role = inputs[path], role_at(path)
         if isinstance(x, np.ndarray):
-            fits = (x.dtype.kind == "f" or is_learned(path)) and x.size and id(x) not in seen
+            is_input = (x.dtype.kind == "f" or is_learned(path)) and x.size and id(x) not in seen
             seen.add(id(x))
         else:
-            fits = role in ("weight", "bias") or (isinstance(x, float) and len(path) == 1)
-            fits &= not (isinstance(x, int) and path[-1] in ("B", "W") and x > 1)  # sizes
-        if fits and role != "gradient" and not isinstance(x, bool):
+            is_input = role in ("weight", "bias") or (isinstance(x, float) and len(path) == 1)
+            is_input &= not (isinstance(x, int) and path[-1] in ("B", "W") and x > 1)  # sizes
+        if is_input and role != "gradient" and not isinstance(x, bool):
             found[path] = np.asarray(x, float)
     return found
 
@@ -54,15 +54,17 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
     if "gradient" in map(role_of, results):  # as in `return grads, h`, where h is only handed on
         results = {k: x for k, x in results.items() if role_of(k) not in HANDED_ON}
     returned = _arrays(results)
+    if len(returned) == 1 and not any(x.ndim for x in before.values()):  # np.array([dx, dy])
+        ((at, row),) = returned.items()
+        returned = _arrays(tuple(row), at) if row.ndim == 1 and row.size > 1 else returned
     stored = _arrays({key: x for key, x in after.items() if key in trial.state})
     local = _locals(after, watch)
     renewed = _updated_names(tuple(trial.functions))
 
     # The weights as they are afterwards: returned, changed in place, or in a local of their name.
     weights = {p: x for p, x in before.items() if is_learned(p) or spelled(p[-1:]) in renewed}
-    fresh = {p: x for p, x in returned.items() if renewed and is_learned(p)}
-    if not any(is_learned((name,)) for name in renewed):
-        fresh = {}
+    updates_weights = any(is_learned((name,)) for name in renewed)
+    fresh = {p: x for p, x in returned.items() if updates_weights and is_learned(p)}
     new = {p: stored[p] for p in weights if p in stored}
     new |= {p: fresh[at] for p, at in _by_name(fresh, weights).items()}
     new |= {p: x.reshape(before[p].shape) for p, x in new.items() if _fits(x, before[p])}
@@ -74,20 +76,21 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
 
     named: Claims = {}
     returned = {p: x for p, x in returned.items() if p not in fresh and role_at(p) != "loss"}
-    stored = {p: x for p, x in stored.items() if role_at(p) == "gradient" and x.any()}
-    stored = {p: x for p, x in stored.items() if not str(p[0]).startswith("upstream")}
-    for source in returned, stored, local:
+    stored = {p: x for p, x in stored.items() if role_at(p) == "gradient" and p[0] != UPSTREAM}
+    # Zeros may be what an update leaves behind. They count only beside a gradient that is not zero.
+    filled = {p: x for p, x in stored.items() if x.any()}
+    holders = {p[:-1] for p in filled if p[0] != "globals"}
+    unfilled = {p: x for p, x in stored.items() if p not in filled and p[:-1] in holders}
+    for source in returned, filled, local, unfilled:
         free = {p: x for p, x in before.items() if p not in named}
-        if source is local or (source is stored and not trial.upstream):
+        if source is unfilled:
+            free = {p: x for p, x in free.items() if p in weights and p not in steps}
+        elif source is local or (source is filled and not trial.upstream):
             free = {p: x for p, x in free.items() if p in weights or not weights}
         pairs = _by_name(source, free)
-        if source is returned or (source is stored and not (named or pairs or weights)):
+        if source is returned or (source is filled and not (named or pairs or weights)):
             pairs |= _by_position(trial, source, free, pairs)
-        arriving = trial.state.get("upstream_gradients", ())
-        keys = {
-            p: f"d{spelled(p)}" if at[-1] in arriving else _key(at, p) for p, at in pairs.items()
-        }
-        named |= {p: Claim(keys[p], source[at]) for p, at in pairs.items()}
+        named |= {p: Claim(_key(at, p, trial), source[at]) for p, at in pairs.items()}
     found = [{**steps, **named}, {**named, **steps}][: 2 if steps and named else 1]
     return [{p: claims[p] for p in before if p in claims} for claims in found if claims]
 
@@ -121,20 +124,17 @@ def _locals(after: Values, watch: Watch) -> dict[Path, np.ndarray]:
     found: dict[Path, np.ndarray] = {}
     for _, scope in watch.frames:
         owner = owners.get(id(scope["self"]), ()) if "self" in scope else ()
-        found |= _arrays(
-            {k: x for k, x in scope.items() if role_of(k) == "gradient" and not isinstance(x, int)},
-            owner,
-        )
+        named = {k: x for k, x in scope.items() if role_of(k) == "gradient"}
+        found |= _arrays({k: x for k, x in named.items() if not isinstance(x, int)}, owner)
     return found
 
 
-def _key(at: Path, variable: Path) -> str:
-    return (
-        spelled(at)
-        if role_of(spelled(at).split("[")[0].split(".")[-1]) == "gradient"
-        and (words(subject(spelled(at))) or len(at) == 1)
-        else f"d{spelled(variable)}"
-    )
+def _key(at: Path, variable: Path, trial: Trial) -> str:
+    """The learner's own name for a gradient, if that tells whose it is."""
+    name = spelled(at)
+    is_gradient = role_of(name.split("[")[0].split(".")[-1]) == "gradient"
+    tells = (words(subject(name)) or len(at) == 1) and at[-1] not in trial.state.get(UPSTREAM, ())
+    return name if is_gradient and tells else f"d{spelled(variable)}"
 
 
 @functools.lru_cache(4096)
@@ -153,7 +153,7 @@ def _by_name(claimed: Arrays, inputs: Arrays) -> dict[Path, Path]:
             groups[_signature(path)[0]][side].append(path)
 
     def fitting(pairs: dict[Path, Path]) -> int:
-        return sum(_fits(claimed[at], inputs[path]) for path, at in pairs.items())
+        return sum(fits(claimed[at], inputs[path]) for path, at in pairs.items())
 
     pairs: dict[Path, Path] = {}
     for letters, (own, theirs) in groups.items():
@@ -169,36 +169,28 @@ def _by_name(claimed: Arrays, inputs: Arrays) -> dict[Path, Path]:
 
 def _by_position(
     trial: Trial, claimed: Arrays, inputs: Arrays, named: Mapping[Path, Path]
-) -> Iterator[tuple[Path, Path]]:
+) -> dict[Path, Path]:
     """Each result that is left goes to the next input of its shape."""
-    left = [
-        at
-        for at in claimed
-        if at not in named.values() and role_at(at) in ("gradient", None if named else role_at(at))
-    ]
+    left = [at for at in claimed if at not in named.values()]
+    left = [at for at in left if not named or role_at(at) in ("gradient", None)]
     if any(isinstance(at[-1], str) and at[1:] for at in named.values()):
         left = [at for at in left if not at[1:]]  # the rest of a dict of gradients, such as dZ1
-    free = [
-        p for p in inputs if p not in named and (is_learned(p) or p[0] not in ("self", "globals"))
-    ]
-    if (
-        not named
-        and len(left) == len(free)
-        and all(_fits(claimed[at], inputs[p]) for at, p in zip(left, free))
-    ):
-        yield from zip(free, left)
-        return
+    free = [p for p in inputs if is_learned(p) or p[0] not in ("self", "globals")]
+    free = [p for p in free if p not in named]
+    fit = [fits(claimed[at], inputs[p]) for at, p in zip(left, free)]
+    if not named and len(left) == len(free) and all(fit):
+        return dict(zip(free, left))
     if not trial.upstream and any(map(is_learned, inputs)):
         free = [p for p in free if role_at(p) not in ("data", "labels")]
     free = [p for p in free if role_at(p) not in ("rate", "penalty", "keep", "labels")]
-    if len(left) == len(free) and not any(_fits(claimed[left[0]], inputs[p]) for p in free[1:]):
-        yield from zip(free, left)
-        return
+    if len(left) == len(free) and not any(fits(claimed[left[0]], inputs[p]) for p in free[1:]):
+        return dict(zip(free, left))  # in their order, though some have the wrong shape
+    pairs: dict[Path, Path] = {}
     for at in left:
-        if path := next((p for p in free if _fits(claimed[at], inputs[p])), None):
-            free.remove(path)
-            yield path, at
+        fitting = [p for p in free if p not in pairs and fits(claimed[at], inputs[p])]
+        pairs |= dict.fromkeys(fitting[:1], at)
+    return pairs
 
 
-def _fits(gradient: np.ndarray, x: np.ndarray) -> bool:
+def fits(gradient: np.ndarray, x: np.ndarray) -> bool:
     return np.squeeze(gradient).shape == np.squeeze(x).shape

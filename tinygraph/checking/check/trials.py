@@ -24,6 +24,7 @@ from .examples import LABELS, Examples, NoCall
 # backward pass and perhaps the update in one piece, so its results must be read from its locals.
 FORWARD_JOBS = ("forward", "loss", "both", "step")
 BACKWARD_JOBS = ("backward", "both", "step", "update")
+UPSTREAM = "upstream_gradients"  # the key of the made-up gradients in the state
 Values = dict[str, Any]
 
 
@@ -58,6 +59,10 @@ class Trial:
     def is_past_forward(self) -> bool:
         return self.running is not None and self.running.job in BACKWARD_JOBS
 
+    @property
+    def has_labels(self) -> bool:
+        return "labels" in map(role_of, self.state)
+
     def take_globals(self) -> None:
         """Make the global data that the functions read a part of the state."""
         read = set().union(*[names_read(f.__code__) for f in self.functions])
@@ -80,12 +85,9 @@ class Trial:
                     if call.job in jobs:
                         self.running = call
                         self._keep(call, self._invoke(call, values, function), values)
-            new = {
-                k: x
-                for k, x in scope.items()
-                if k not in before or k in shared or x is not before[k]
-            }
-            return values | {"globals": {k: x for k, x in new.items() if not k.startswith("__")}}
+            old = {k for k, x in before.items() if scope.get(k) is x and k not in shared}
+            new = {k: x for k, x in scope.items() if k not in old and not k.startswith("__")}
+            return values | {"globals": new}
 
         values: Values = changed(self.state, changes) | {"made": {}, "claimed": {}}
         shared, before = values.get("globals", {}), self._scope_then
@@ -105,10 +107,9 @@ class Trial:
         """File the results under the names that the `return` statement and the callers use."""
         where = "made" if call.job in FORWARD_JOBS else "claimed"
         spellings = [*returned_names(call.function), *self.examples.targets(call.function)]
-        several = isinstance(result, tuple) or (
-            isinstance(result, list) and any(len(s) == len(result) > 1 for s in spellings)
-        )
-        parts = list(result) if several else [result]  # type: ignore[call-overload]
+        parts = list(result) if isinstance(result, tuple) else [result]
+        if isinstance(result, list) and any(len(names) == len(result) > 1 for names in spellings):
+            parts = result
         spellings = [names for names in spellings if len(names) == len(parts)]
         for i, part in enumerate(parts):
             names = [names[i] for names in spellings if names[i].strip("_")]
@@ -152,8 +153,7 @@ class Trial:
         ]
         alike: list[Path] = [(key,) for key in self.state if role and role_of(key) == role]
         if call is self.calls[0]:
-            options: list[Path | str] = [*named, "labels" if role == "labels" else "example"]
-            return options[:1]
+            return [named[0] if named else "labels" if role == "labels" else "example"]
         if self.examples.is_word(p.name) and not named:
             return ["example"]
         first = list((self.calls[0].arguments or {}).values())[bool(self.calls[0].owner) :]
@@ -163,8 +163,7 @@ class Trial:
         if role == "labels" and (named or alike or p.default is p.empty or p.default is None):
             known = [path for path in named + alike if role_at(path) == "labels"][:1] or named[:1]
             others = LABELS[:3] if known and "labels" in self.examples.asked else ()
-            options = [*known] if known else ["labels"]
-            return [*options, *others, *(outputs[:1] if call.job == "loss" else [])]
+            return [*(known or ["labels"]), *others, *(outputs[:1] if call.job == "loss" else [])]
         may_be_output = p.default is p.empty and role in (None, "data", "state", "keep")
         if call.job == "loss" and (role == "output" or may_be_output):
             own = [path for path in named if path[0] == "made"]
@@ -184,10 +183,10 @@ class Trial:
         if role == "output":
             return [*outputs, *alike] or ["example"]
         if role in ("data", "state", "loss") and p.default is p.empty:
-            return [*alike, *made, *["upstream"] * (not self._is_loss(values))]
+            return [*alike, *made, *["upstream"] * (not self.has_labels)]
         if role or p.default is not p.empty:
             return [*alike[:1], "example"] if role not in ("weight", "bias") else ["example"]
-        if position == 0 and call.job == "backward" and not self._is_loss(values):
+        if position == 0 and call.job == "backward" and not self.has_labels:
             return ["upstream", *caches, *made]  # as `g` in backward(g, cache)
         self.examples.guessed = True
         return [*caches, "upstream", "labels", *made, "example"]
@@ -210,18 +209,13 @@ class Trial:
         holders |= {(key,): x for key, x in self.state.items() if key != "globals"}
         return found or [(*at, name) for at, x in holders.items() if name in items(x)][:1]
 
-    def _is_loss(self, values: Values) -> bool:
-        return any(role_of(key) == "labels" for key in self.state)
-
     def outputs(self, values: Values) -> list[Path]:
         """The arrays that may be what the forward pass predicts, likeliest first."""
-        made = values["made"]
-        top = [("made", k) for k, x in made.items() if isinstance(x, np.ndarray | float)]
-        if len(top) == len(made):  # loose arrays, such as Z1, A1, Z2, A2
-            top.sort(
-                key=lambda path: (re.findall(r"\d+", path[1]), called(path[1], "^a")), reverse=True
-            )
-        inside = [p for p, x in numbers(made, ("made",)).items() if p[2:] and np.ndim(x)]
+        made = numbers(values["made"], ("made",))
+        top = [path for path, x in made.items() if not path[2:] and not isinstance(x, int)]
+        if len(top) == len(values["made"]):  # loose arrays, such as Z1, A1, Z2, A2
+            top.sort(key=lambda p: (re.findall(r"\d+", p[1]), called(p[1], "^a")), reverse=True)
+        inside = [path for path, x in made.items() if path[2:] and np.ndim(x)]
         stored = [
             path
             for path, x in numbers(values.get("self"), ("self",)).items()
@@ -235,37 +229,36 @@ class Trial:
         """The path of an argument, once it is in the state. Empty if its default will do."""
         if not isinstance(source, str):
             return source
-        key, outputs = p.name, self.outputs(values)
+        if source == "upstream":
+            return self._add_upstream(p.name, values)
+        key = p.name
         if source == "example":
-            new = self.examples.value(call.function, p)
-        elif source in ("labels", *LABELS):
-            shapes = [np.shape(get(values, path)) for path in outputs]
-            shape = self.examples.choose(
-                "the output's shape", [*dict.fromkeys(filter(None, shapes))] or [None]
-            )
-            new = self.examples.labels(shape, source * (source in LABELS))
-            key = key if role_of(key) == "labels" else "labels"
+            if (new := self.examples.value(call.function, p)) is p.empty:
+                return ()
         else:
-            free = [path for path in outputs if path not in self.upstream]
-            free = [path for path in free if len(path) == 2] or free  # before what is in a cache
-            if not free:
-                raise NoCall(
-                    f"the forward pass returns nothing that {p.name} could be the gradient of"
-                )
-            free.sort(key=lambda path: words(str(path[-1])) != words(subject(p.name)))
-            output = self.examples.choose(f"the output for {p.name}", free[:3])
-            new = upstream_for(np.asarray(get(values, output)), len(self.upstream))
-            self.upstream[output] = path = ("upstream_gradients", key)
-            for holder in self.state, values:
-                holder.setdefault(path[0], {})[key] = new.copy()
-            return path
-        if new is p.empty:
-            return ()
+            shapes = filter(None, [np.shape(get(values, path)) for path in self.outputs(values)])
+            shape = self.examples.choose("the output's shape", [*dict.fromkeys(shapes)] or [None])
+            new = self.examples.labels(shape, source if source in LABELS else "")
+            key = key if role_of(key) == "labels" else "labels"
         while key in self.state:
             key += "_"
-        self.state[key] = new
-        values[key] = changed({key: new}, {})[key]
+        self.state[key], values[key] = new, changed({key: new}, {})[key]
         return (key,)
+
+    def _add_upstream(self, name: str, values: Values) -> Path:
+        """Make up the gradient that arrives at one of the outputs."""
+        free = [path for path in self.outputs(values) if path not in self.upstream]
+        free = [path for path in free if len(path) == 2] or free  # before what is in a cache
+        if not free:
+            raise NoCall(f"the forward pass returns nothing that {name} could be the gradient of")
+        free.sort(key=lambda path: words(str(path[-1])) != words(subject(name)))
+        output = get(values, at := self.examples.choose(f"the output for {name}", free[:3]))
+        new = _random_gradient(np.asarray(output), len(self.upstream))
+        for holder in self.state, values:
+            gradients = holder.setdefault(UPSTREAM, {})
+            gradients[name] = new.tolist() if isinstance(output, list) else new.copy()
+        self.upstream[at] = UPSTREAM, name
+        return self.upstream[at]
 
 
 @contextlib.contextmanager
@@ -286,7 +279,7 @@ def softmax_axis(x: np.ndarray) -> int | None:
     return axes[-1] if axes and (x >= 0).all() else None
 
 
-def upstream_for(output: np.ndarray, number: int) -> np.ndarray:
+def _random_gradient(output: np.ndarray, number: int) -> np.ndarray:
     """A random gradient. After a softmax it adds up to 0, as `A - Y` does, and so can be the
     gradient at the logits too: many softmax layers expect that one."""
     gradient = np.random.default_rng(number).normal(size=output.shape)

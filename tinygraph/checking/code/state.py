@@ -20,11 +20,22 @@ Numbers = np.ndarray | np.number | float | int | Tensor
 MOST_ITEMS = 200  # of one list that are looked into; a longer one holds data
 
 
+def is_table(value: object) -> bool:
+    """Whether it is a list of floats, or of equally long ones: plain Python's kind of array."""
+    if not isinstance(value, list):
+        return False
+    while value and all(isinstance(x, list) and len(x) == len(value[0]) for x in value):
+        value = [item for row in value for item in row]
+    return all(isinstance(x, float | int) for x in value) and any(
+        isinstance(x, float) for x in value
+    )
+
+
 def items(value: object) -> Mapping[Any, object]:
     if isinstance(value, dict):
         return value
     if isinstance(value, list | tuple):
-        return dict(enumerate(value)) if len(value) <= MOST_ITEMS else {}
+        return dict(enumerate(value)) if len(value) <= MOST_ITEMS and not is_table(value) else {}
     if isinstance(value, np.ndarray | np.number | float | int | type):
         return {}
     is_record = isinstance(value, types.SimpleNamespace) or dataclasses.is_dataclass(value)
@@ -45,9 +56,10 @@ def walk(
 
 def numbers(value: object, path: Path = ()) -> dict[Path, Any]:
     """The real numbers and the arrays of them inside `value`."""
+    found = ((at, np.array(x) if is_table(x) else x) for at, x in walk(value, path))
     return {
         at: x
-        for at, x in walk(value, path)
+        for at, x in found
         if isinstance(x, Numbers) and (isinstance(x, int | float) or x.dtype.kind in "fiub")
     }
 
@@ -70,9 +82,11 @@ def changed(state: dict[str, Any], changes: Mapping[Path, object]) -> dict[str, 
         if isinstance(old := get(state, path), np.ndarray):
             is_array = isinstance(new, np.ndarray)
             memo[id(old)] = np.array(new).view(type(old)) if is_array else new
+        elif isinstance(old, list):
+            memo[id(old)] = new.tolist() if isinstance(new, np.ndarray) else new
     result = copy.deepcopy(state, memo)
     for path, new in changes.items():
-        if not isinstance(old := get(state, path), np.ndarray):
+        if not isinstance(old := get(state, path), np.ndarray | list):
             if isinstance(new, np.ndarray):
                 new = new[()] if isinstance(old, np.generic) else new.item()
             _put(result, path, new)

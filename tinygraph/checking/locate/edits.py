@@ -15,6 +15,7 @@ from .sites import NUMPY, Edit, Site, is_atom
 PRODUCTS = ("dot", "matmul", "outer", "multiply")
 COUNT = r"^(self\.)?(m|n|.*(size|num|count|prob|shape\[|len\().*)$"
 SLOPES = ("1 - {0}**2", "{0} * (1 - {0})", "{0} > 0", "1 - {0}")
+SLOPE_FUNCTION = "deriv|prime|_grad|_d$|^d_?(sig|relu|tanh)"
 AXES = (0, 1, (0, 1), (0, 2, 3), None)
 # What may belong in the place of `a + b` and the others, by cause.
 OPERATORS: dict[type, dict[str, list[str]]] = {
@@ -38,15 +39,11 @@ def source(node: ast.AST) -> str:
     return ast.unparse(node) if is_atom(node) else f"({ast.unparse(node)})"
 
 
-def _tidy(cause: str, old: ast.AST, new: str) -> Edit:
-    return Edit(cause, old, ast.unparse(ast.parse(new)))
-
-
 def slips(site: Site) -> Iterator[Edit]:
     """Edits that take something out or turn it round."""
     masks = [n for target in site.targets for n in ast.walk(target) if isinstance(n, ast.Compare)]
     for node in *ast.walk(site.value), *masks:  # a mask is as in dZ[Z <= 0] = 0
-        yield from (_tidy(cause, node, new) for cause, new in _slips(node))
+        yield from (Edit(cause, node, new) for cause, new in _slips(node))
     yield from (Edit(cause, site.statement, new) for cause, new in _other_assignments(site))
     yield from _reads_after_update(site)
 
@@ -64,13 +61,8 @@ def _other_assignments(site: Site) -> Iterator[tuple[str, str]]:
 
 
 def _reads_after_update(site: Site) -> Iterator[Edit]:
-    for update in nodes(site.function):
-        is_earlier = isinstance(update, ast.stmt) and update.lineno < site.statement.lineno
-        if (
-            isinstance(update, ast.Assign | ast.AugAssign)
-            and is_earlier
-            and updates_weights([update])
-        ):
+    for update in [n for n in nodes(site.function) if isinstance(n, ast.Assign | ast.AugAssign)]:
+        if update.lineno < site.statement.lineno and updates_weights([update]):
             weight = ast.unparse(Site(site.function, update, update.value).targets[0])
             keep = Edit("", update, f"_before_ = {NUMPY}.array({weight}); {ast.unparse(update)}")
             advice = f"it should read {weight} before line {update.lineno} updates it"
@@ -89,7 +81,7 @@ def _slips(node: ast.AST) -> Iterator[tuple[str, str]]:
                 yield "scale", a
             for cause, forms in OPERATORS.get(type(op), {}).items():
                 yield from ((cause, form.format(a=a, b=b)) for form in forms)
-            yield from _turned(a, b, "{} @ {}") if isinstance(op, ast.MatMult) else ()
+            yield from _transposes(a, b, "{} @ {}") if isinstance(op, ast.MatMult) else ()
         case ast.UnaryOp(ast.USub(), operand):
             yield "sign", source(operand)
         case ast.Attribute(value, "T"):
@@ -115,7 +107,7 @@ def _other_calls(call: ast.Call) -> Iterator[tuple[str, str]]:
     elif name in PRODUCTS and len(given) == 2:
         a, b = given
         yield from [("product", f"{a} * {b}"), ("product", f"{a} @ {b}")]
-        yield from _turned(a, b, f"{{}}.{name}({{}})" if owner else f"{function}({{}}, {{}})")
+        yield from _transposes(a, b, f"{{}}.{name}({{}})" if owner else f"{function}({{}}, {{}})")
     elif given:  # the call is one too many
         yield "transpose" if name == "transpose" else "operand", given[0]
 
@@ -128,37 +120,36 @@ def _receiver(call: ast.Call) -> list[ast.expr]:
     return []
 
 
-def _turned(a: str, b: str, form: str) -> list[tuple[str, str]]:
-    """A product with an operand transposed, or with the two swapped."""
-    pairs = (a, f"{b}.T"), (f"{a}.T", b), (b, a)
-    return [
-        ("transpose", form.format(*pair)) for pair in pairs if not any(".T.T" in x for x in pair)
-    ]
+def _transposes(a: str, b: str, form: str) -> list[tuple[str, str]]:
+    """A product with an operand transposed, with the two swapped, or transposed as a whole."""
+    aT, bT = (x.removesuffix(".T") if x.endswith(".T") else f"{x}.T" for x in (a, b))
+    return [("transpose", form.format(*pair)) for pair in [(a, bT), (aT, b), (b, a), (bT, aT)]]
 
 
-def factors(site: Site, ratio: float | None, atoms: Sequence[str]) -> Iterator[Edit]:
+def factors(site: Site, ratio: float | None) -> Iterator[Edit]:
     """Edits that scale the value or one of its terms. It is `ratio` times too large, if known."""
     if ratio and abs(ratio + 1) < 1e-3:
-        yield _tidy("sign", site.value, f"-{source(site.value)}")
-    counts = [atom for atom in atoms if called(atom, COUNT)]
-    for target in (x for x in site.targets if isinstance(x, ast.Subscript)):
-        if isinstance(site.statement, ast.AugAssign):  # `d[rows, y] -= 1`, and then `d /= m`
-            line, array = ast.unparse(site.statement), ast.unparse(target.value)
-            yield from (
-                Edit("scale", site.statement, f"{line}; {array} /= {n}") for n in counts[:2]
-            )
+        yield Edit("sign", site.value, f"-{source(site.value)}")
+    counts = [name for name in _variables(site) if called(name, COUNT)]
+    if isinstance(site.statement, ast.AugAssign) and isinstance(
+        to := site.targets[0], ast.Subscript
+    ):
+        line, array = ast.unparse(site.statement), ast.unparse(to.value)
+        for count in counts[:2]:  # `d[rows, y] -= 1`, and then `d /= m`
+            yield Edit("scale", site.statement, f"{line}; {array} /= {count}")
+    op = "*" if ratio and abs(ratio) < 1 else "/"
     for part in dict.fromkeys([site.value, *_terms(site.value)]):
-        op = "*" if ratio and abs(ratio) < 1 else "/"
-        yield from (_tidy("scale", part, f"{source(part)} {op} {count}") for count in counts[:4])
+        yield from (Edit("scale", part, f"{source(part)} {op} {count}") for count in counts[:4])
         if not is_atom(part):
-            text = source(part) if _terms(part)[1:] else ast.unparse(part)
-            yield _tidy("scale", part, f"2 * {text}")
+            yield Edit(
+                "scale", part, f"2 * {source(part) if _terms(part)[1:] else ast.unparse(part)}"
+            )
 
 
 def fitted_factor(site: Site, ratio: float) -> Edit:
     value = source(site.value)
     new = f"{value} / {ratio:.5g}" if abs(ratio) > 1 else f"{1 / ratio:.5g} * {value}"
-    return _tidy("scale", site.value, new)
+    return Edit("scale", site.value, new)
 
 
 def _terms(node: ast.expr) -> list[ast.expr]:
@@ -166,19 +157,19 @@ def _terms(node: ast.expr) -> list[ast.expr]:
     return [*_terms(node.left), node.right] if isinstance(node, ast.BinOp) and is_sum else [node]
 
 
-def swaps(site: Site, atoms: Sequence[str]) -> Iterator[Edit]:
+def swaps(site: Site) -> list[Edit]:
     """Edits that read another array, or the same one transposed. The likeliest come first."""
-    found, atoms = [], [x for x in atoms if role_of(x.split(".")[-1]) != "rate"]
+    found, names = [], [name for name in _variables(site) if _role(name) != "rate"]
     indices = [target.slice for target in site.targets if isinstance(target, ast.Subscript)]
     for node in (x for part in (site.value, *indices) for x in operands(part)):
         text = ast.unparse(node)
         near = _neighbours(text)
         found.append((2.0, Edit("transpose", node, f"{text}.T")))
-        for other in dict.fromkeys(x for x in (*near, *atoms) if x != text):
+        for other in dict.fromkeys(x for x in (*near, *names) if x != text):
             likeness = difflib.SequenceMatcher(None, text, other).ratio()
-            likeness += 0.2 * (other in atoms) + 0.5 * (other in near)
+            likeness += 0.2 * (other in names) + 0.5 * (other in near)
             found.append((likeness, Edit("operand", node, other)))
-    return (edit for _, edit in sorted(found, key=lambda pair: -pair[0]))
+    return [edit for _, edit in sorted(found, key=lambda pair: -pair[0])]
 
 
 def _neighbours(text: str) -> list[str]:
@@ -195,29 +186,33 @@ def slopes_of(site: Site) -> Iterator[Edit]:
     calls = [node for node in ast.walk(site.value) if isinstance(node, ast.Call)]
     for node in *operands(site.value), *[x for x in calls if called(name_of(x.func), "tanh|sig")]:
         if role_of(name_of(node)) not in ("gradient", "weight", "examples"):
-            yield _tidy("exponent", node, f"{source(node)}**2")
-            yield from (_tidy("derivative", node, s.format(source(node))) for s in SLOPES)
+            yield Edit("exponent", node, f"{source(node)}**2")
+            yield from (Edit("derivative", node, s.format(source(node))) for s in SLOPES)
 
 
-def additions(site: Site, atoms: Sequence[str], slopes: Sequence[str]) -> Iterator[Edit]:
+def sums(site: Site) -> Iterator[Edit]:
+    """Edits that put in the sum that undoes a broadcast."""
+    for axis, keep in itertools.product(AXES, ["", ", keepdims=True"]):
+        yield Edit("shape", site.value, f"{NUMPY}.sum({source(site.value)}, axis={axis}{keep})")
+
+
+def additions(site: Site, slopes: Sequence[str]) -> Iterator[Edit]:
     """Edits that put in a factor or a term. `slopes` are the file's own derivative functions."""
-    value = source(site.value)
-    for stride in (atom for atom in atoms if role_of(atom.split(".")[-1]) == "stride"):
+    value, names = source(site.value), _variables(site)
+    for stride in (name for name in names if _role(name) == "stride"):
         yield from _strided(site, stride)
 
-    penalties = [atom for atom in atoms if role_of(atom.split(".")[-1]) == "penalty"]
-    weights = [atom for atom in atoms if called(atom, r"\b(w|weights?|theta)\d*\b")]
+    penalties = [name for name in names if _role(name) == "penalty"]
+    weights = [name for name in names if called(name, r"\b(w|weights?|theta)\d*\b")]
     for penalty, weight, form in itertools.product(penalties, weights, ["{}", "2 * {}", "{} / m"]):
-        yield _tidy(
-            "missing-term", site.value, f"{value} + " + form.format(f"{penalty} * {weight}")
-        )
+        yield Edit("missing-term", site.value, f"{value} + " + form.format(f"{penalty} * {weight}"))
 
-    for atom in atoms:
-        yield from (_tidy("factor", site.value, f"{value} {op} {atom}") for op in "*/")
-        yield _tidy("missing-term", site.value, f"{value} + {atom}")
-        if role_of(re.sub(r"^self\.|\W.*", "", atom)) not in ("gradient", "labels", *LEARNED):
-            for form in *[name + "({0})" for name in slopes], *SLOPES:
-                yield _tidy("derivative", site.value, f"{value} * ({form.format(atom)})")
+    for name in names:
+        yield from (Edit("factor", site.value, f"{value} {op} {name}") for op in "*/")
+        yield Edit("missing-term", site.value, f"{value} + {name}")
+        if role_of(re.sub(r"^self\.|\W.*", "", name)) not in ("gradient", "labels", *LEARNED):
+            for form in *[slope + "({0})" for slope in slopes], *SLOPES:
+                yield Edit("derivative", site.value, f"{value} * ({form.format(name)})")
 
 
 def _strided(site: Site, stride: str) -> Iterator[Edit]:
@@ -230,7 +225,19 @@ def _strided(site: Site, stride: str) -> Iterator[Edit]:
         used, old = sorted(counters.intersection(map(name_of, ast.walk(part)))), ast.unparse(part)
         for names in *used, *map("|".join, itertools.combinations(used, 2)):
             new = re.sub(rf"\b({names})\b", rf"(\1 * {stride})", old)
-            yield _tidy("operand", site.statement, statement.replace(old, new))
+            yield Edit("operand", site.statement, statement.replace(old, new))
+
+
+def _variables(site: Site) -> list[str]:
+    """Those that could stand in this statement, such as `m`, `self.W` or `hs[t]`."""
+    simple = [n for n in nodes(site.function) if isinstance(n, ast.stmt) and not hasattr(n, "body")]
+    texts = [ast.unparse(x) for statement in simple for x in operands(statement)]
+    texts += site.function.__code__.co_varnames
+    return [x for x in dict.fromkeys(texts) if x not in ("self", "_", "np") and ":" not in x]
+
+
+def _role(variable: str) -> str | None:
+    return role_of(variable.split(".")[-1])
 
 
 def operands(node: ast.AST) -> Iterator[ast.expr]:

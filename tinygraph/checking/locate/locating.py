@@ -12,7 +12,7 @@ import contextlib
 import functools
 import gc
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from types import FunctionType
 from typing import NamedTuple, TypeVar
@@ -21,36 +21,33 @@ import numpy as np
 
 from ...formulas.derivation import Derivation
 from ...frontend.tensor import Tensor
-from ..code.roles import called, role_of
-from ..code.source import name_of, nodes, place
+from ..code.roles import called
+from ..code.source import place
 from ..code.state import same
 from ..code.watching import FAILURES, Line, Watch
 from ..report import Place
 from . import edits
-from .sites import Edit, Site, sites_in
+from .sites import NUMPY, Edit, Site, sites_in
 
 Key = TypeVar("Key", bound=Hashable)  # of a gradient
-Edits = Iterator[tuple[Site, Edit]]
-SLOPE = "deriv|prime|_grad|_d$|^d_?(sig|relu|tanh)"  # in the name of a function
+Edits = Iterable[tuple[Site, Edit]]
+Keys = frozenset[Hashable]
 WORK = 1500  # runs of a small backward pass; a count, so no clock decides
+LIKELY_SWAPS, MOST_SWAPS = 12, 150  # of one array for another, in one statement
 LINES_PER_RUN = 400  # a run of so many lines counts twice
 
 
 class Outcome(NamedTuple):
     values: Mapping[Hashable, np.ndarray]  # each gradient
-    wrong: frozenset[Hashable]
+    wrong: Keys
     ratios: Mapping[Hashable, float | None] = {}  # to the right gradient, where it is a multiple
 
 
 class Finding(NamedTuple):
-    site: Site
-    gradients: frozenset[Hashable]  # the wrong ones that it accounts for
-    edit: Edit | None = None
-
-    @property
-    def place(self) -> Place:
-        code, node = self.site.function.__code__, self.edit.old if self.edit else self.site.value
-        return place(code.co_filename, code.co_qualname, node.lineno)  # type: ignore[attr-defined]
+    place: Place
+    gradients: Keys  # the wrong ones that it accounts for
+    edit: Edit | None = None  # that makes them right
+    advice: str = ""
 
 
 @dataclass
@@ -77,6 +74,7 @@ class Locator:
                     site.order, ran[site.value] = order[filename, node.lineno], site
         self.sites = sorted(ran.values(), key=lambda site: site.order)
         self.work, self.limit = 0.0, 10**6
+        self.reach: dict[Site, Keys | None] = {}  # the gradients that each goes into, if that shows
 
     def _try(self, site: Site, *changes: Edit, intact: bool = False) -> Outcome | None:
         watch = Watch(self.limit)
@@ -95,106 +93,50 @@ class Locator:
         self.limit = 3 * watch.count + 100
         # Source that was edited after it was run would give a wrong line.
         one_each = {site.function: site for site in self.sites}
-        fresh = {f for f, site in one_each.items() if _same(self._try(site), now)}
-        reaches = {
-            site: self._reach(site, now)
-            for site in self.sites
-            if site.function in fresh and self.work < WORK
-        }
+        fresh = {f for f, site in one_each.items() if _changed(now, self._try(site)) == set()}
+        for site in self.sites:
+            if site.function in fresh and self.work < WORK:
+                self.reach[site] = self._reach(site, now)
         found, left = [], now.wrong
-        for first in causes:
+        for first, cause in causes.items():
             if first in left:
-                suspects = self._suspects(reaches, first, left)
-                proved = self._mend(suspects, first, left, now, causes[first])
-                if finding := proved or self._likeliest(suspects, reaches, left):
+                groups = self._suspects(first, left)
+                proved = self._mend(groups, first, left, now, cause)
+                if finding := proved or self._likeliest(groups, left) or self._lambda(left):
                     found.append(finding)
                     left -= finding.gradients
         return found
 
-    def _reach(self, site: Site, now: Outcome) -> frozenset[Hashable] | None:
-        """The gradients that this value goes into. None if it is no array, and so cannot show."""
-        disturbed = Edit("", site.value, f"{edits.source(site.value)} * 1.37 + 0.01")
-        if (outcome := self._try(site, disturbed)) is None:
+    def _reach(self, site: Site, now: Outcome) -> Keys | None:
+        """None if the value is no array, or goes under a mask that may be wrongly empty."""
+        new = f"{NUMPY}.nan_to_num({edits.source(site.value)} * 1.37 + 0.01)"
+        keys = _changed(now, self._try(site, disturbed := Edit("", site.value, new)))
+        if keys is None or (not keys and site.is_masked):
             return None
-        keys = frozenset(k for k, x in now.values.items() if not same(x, outcome.values.get(k)))
         return keys if keys and self._try(site, disturbed, intact=True) else frozenset()
 
-    def _suspects(
-        self,
-        reaches: Mapping[Site, frozenset[Hashable] | None],
-        first: Hashable,
-        wrong: frozenset[Hashable],
-    ) -> list[list[Site]]:
+    def _suspects(self, first: Hashable, wrong: Keys) -> list[list[Site]]:
         """In groups, by how well the gradients that they reach match the wrong ones."""
 
         def match(site: Site) -> float:
-            if (reach := reaches[site]) is None:
+            if (reach := self.reach[site]) is None:
                 return 0.45  # just below one that reaches half of them
             return len(reach & wrong) / len(reach | wrong) - 0.3 * bool(reach - wrong)
 
-        sites = [site for site, reach in reaches.items() if reach is None or first in reach]
+        sites = [site for site, reach in self.reach.items() if reach is None or first in reach]
         sites.sort(key=match, reverse=True)
-        groups = [list(group) for _, group in itertools.groupby(sites, match)]
-        if groups and len(groups[0]) > 4:
-            # Of many, those that follow the last value that is right come first.
-            early = [site for site in groups[0] if not self._holds_truth(site)][:4]
-            groups[:1] = early, [site for site in groups[0] if site not in early]
-        return [group for group in groups if group]
-
-    def _edits(
-        self, groups: Sequence[Sequence[Site]], ratio: float | None, cause: str | None
-    ) -> Iterator[tuple[Site, Edit]]:
-        """Undoing a slip is tried before adding anything, and on the best suspects first."""
-        slopes = [name for f in self.functions for name in f.__globals__ if called(name, SLOPE)]
-
-        def slips(sites: Sequence[Site]) -> Edits:
-            found = [(site, edit) for site in sites for edit in edits.slips(site)]
-            yield from sorted(found, key=lambda pair: pair[1].cause != cause)
-
-        def factors(sites: Sequence[Site]) -> Edits:
-            sites = [site for site in _last_first(sites) if _is_gradient(site)]
-            for site in sites:
-                yield from ((site, x) for x in edits.factors(site, ratio, self._atoms(site)))
-            yield from ((site, edits.fitted_factor(site, ratio)) for site in sites if ratio)
-
-        def additions(sites: Sequence[Site]) -> Edits:
-            for site in _last_first(sites):
-                yield from ((site, x) for x in edits.additions(site, self._atoms(site), slopes[:3]))
-
-        def swaps(sites: Sequence[Site], start: int = 0, stop: int = 12) -> Edits:
-            for site in sites:
-                yield from ((site, x) for x in edits.slopes_of(site) if not start)
-                others = edits.swaps(site, self._atoms(site))
-                yield from ((site, x) for x in itertools.islice(others, start, stop))
-
-        kinds: list[Callable[[Sequence[Site]], Edits]] = [slips, swaps, additions]
-        if cause in ("derivative", "factor", "missing-term"):
-            kinds = [slips, additions, swaps]
-        kinds.insert(1 if ratio or cause in ("scale", "sign") else 2, factors)
-        kinds.append(lambda sites: swaps(sites, 12, 150))
-        turns = itertools.product(range(len(groups)), range(len(kinds)))
-        for group, kind in sorted(turns, key=lambda turn: 1.5 * turn[0] + turn[1]):
-            yield from kinds[kind](sorted(groups[group], key=lambda site: not _computes(site)))
-
-    def _atoms(self, site: Site) -> list[str]:
-        """The variables that could stand in this statement."""
-        simple = [
-            n for n in nodes(site.function) if isinstance(n, ast.stmt) and not hasattr(n, "body")
-        ]
-        texts = [ast.unparse(x) for statement in simple for x in edits.operands(statement)]
-        texts += site.function.__code__.co_varnames
-        return [x for x in dict.fromkeys(texts) if x not in ("self", "_", "np") and ":" not in x]
+        return [list(group) for _, group in itertools.groupby(sites, match)]
 
     def _mend(
-        self,
-        groups: Sequence[Sequence[Site]],
-        first: Hashable,
-        left: frozenset[Hashable],
-        now: Outcome,
-        cause: str | None,
+        self, groups: list[list[Site]], first: Hashable, left: Keys, now: Outcome, cause: str | None
     ) -> Finding | None:
-        found, limit = None, WORK + 0.0
-        for site, edit in self._edits(groups, now.ratios.get(first), cause):
+        """An edit that makes the gradient `first` right, and no other one wrong."""
+        best = groups[0] if groups else []
+        # Of many suspects, those that follow the last value that is right come first.
+        if early := [site for site in best if best[4:] and not self._holds_truth(site)][:4]:
+            groups = [early, *filter(None, [[x for x in best if x not in early], *groups[1:]])]
+        found, limit = None, float(WORK)
+        for site, edit in self._edits(groups, best, now.ratios.get(first), cause):
             if self.work > limit:
                 break
             outcome = self._try(site, edit)
@@ -204,29 +146,72 @@ class Locator:
                 and outcome.values.keys() == now.values.keys()
                 and self._try(site, edit, intact=True)
             ):
-                finding = Finding(site, left - outcome.wrong, edit)
-                if all(same(now.values[key], outcome.values[key]) for key in outcome.wrong):
+                finding = _finding(site, left - outcome.wrong, edit)
+                if outcome.wrong.isdisjoint(_changed(now, outcome) or ()):
                     return finding
                 # It changes gradients that stay wrong. Look a little further for one that does not.
                 found, limit = found or finding, min(limit, self.work + WORK / 5)
         return found
 
-    def _likeliest(
-        self,
-        groups: Sequence[Sequence[Site]],
-        reaches: Mapping[Site, frozenset[Hashable] | None],
-        left: frozenset[Hashable],
-    ) -> Finding | None:
+    def _edits(
+        self, groups: list[list[Site]], best: list[Site], ratio: float | None, cause: str | None
+    ) -> Edits:
+        """Undoing a slip is tried before adding anything, and on the best suspects first.
+
+        A value that is off by a factor seems right, so factors are tried on all of `best` at once.
+        """
+        names = [name for function in self.functions for name in function.__globals__]
+        slopes = [name for name in names if called(name, edits.SLOPE_FUNCTION)][:3]
+
+        def slips(sites: list[Site]) -> Edits:
+            found = [(site, edit) for site in sites for edit in edits.slips(site)]
+            found += [(s, x) for s in sites if cause == "shape" for x in edits.sums(s)]
+            return sorted(found, key=lambda pair: pair[1].cause != cause)
+
+        def factors(sites: list[Site]) -> Edits:
+            sites = _last_first(best if sites[0] in best else sites)
+            others = [site for site in sites if ratio and site.computes and not site.is_gradient]
+            sites = [site for site in sites if site.is_gradient] + others
+            yield from ((site, edit) for site in sites for edit in edits.factors(site, ratio))
+            yield from ((site, edits.fitted_factor(site, ratio)) for site in sites if ratio)
+
+        def additions(sites: list[Site]) -> Edits:
+            return ((s, edit) for s in _last_first(sites) for edit in edits.additions(s, slopes))
+
+        def swaps(sites: list[Site]) -> Edits:
+            likely = lambda site: [*edits.slopes_of(site), *edits.swaps(site)[:LIKELY_SWAPS]]
+            return ((site, edit) for site in sites for edit in likely(site))
+
+        def other_swaps(sites: list[Site]) -> Edits:
+            return ((s, edit) for s in sites for edit in edits.swaps(s)[LIKELY_SWAPS:MOST_SWAPS])
+
+        is_left_out = cause in ("derivative", "factor", "missing-term")
+        kinds = [slips, *([additions, swaps] if is_left_out else [swaps, additions]), other_swaps]
+        kinds.insert(1 if ratio or cause in ("scale", "sign") else 2, factors)
+        turns, tried = itertools.product(range(len(groups)), range(len(kinds))), set()
+        for group, kind in sorted(turns, key=lambda turn: 1.5 * turn[0] + turn[1]):
+            sites = sorted(groups[group], key=lambda site: not site.computes)
+            for site, edit in kinds[kind](sites) if sites else ():
+                if (edit.old, edit.new) not in tried:
+                    tried.add((edit.old, edit.new))
+                    yield site, edit
+
+    def _likeliest(self, groups: list[list[Site]], left: Keys) -> Finding | None:
         """With no edit to prove it: the first suspect that computes something and is not right.
 
         A wrong value may be another step's right one, so the last resort is one that seems right.
         """
         for may_seem_right, group in itertools.product((False, True), groups[:3]):
-            sites = [s for s in group if reaches[s] and _computes(s)]
-            sites = [s for s in sites if may_seem_right or not self._holds_truth(s)]
-            for site in [*filter(_is_gradient, sites), *sites[::-1]][:1]:
-                return Finding(site, left & (reaches[site] or left))
+            sites = [site for site in group if self.reach[site] and site.computes]
+            if sites := [site for site in sites if may_seem_right or not self._holds_truth(site)]:
+                site = next((site for site in sites if site.is_gradient), sites[-1])
+                return _finding(site, left & (self.reach[site] or left))
         return None
+
+    def _lambda(self, left: Keys) -> Finding | None:
+        """A lambda has no statements to edit, but mostly only one line."""
+        places = [place(code.co_filename, code.co_qualname, line) for code, line in self.lines]
+        return Finding(places[0], left) if len(places) == 1 and "lambda" in places[0].text else None
 
     def _holds_truth(self, site: Site) -> bool:
         """Whether every value that this site gives is right, but perhaps for a factor m."""
@@ -260,50 +245,31 @@ class Locator:
     def mend_crash(self, line: int, filename: str) -> Finding | None:
         """An edit, at the line that fails or before it, after which all gradients are right."""
         at = [site for site in self.sites if site.holds(filename, line)]
-        before = [site for site in self.sites[::-1] if site not in at and _computes(site)]
+        before = [site for site in self.sites[::-1] if site not in at and site.computes]
         before.sort(key=lambda site: not any(site.function is other.function for other in at))
         self.work = 0.85 * WORK  # each run here is a whole check, if it gets through
-        for site, edit in self._edits([at, before[:3], before[3:8]], None, None):
+        for site, edit in self._edits([at, before[:3], before[3:8]], at, None, None):
             if self.work > WORK:
                 break
             if (outcome := self._try(site, edit)) and not outcome.wrong:
-                return Finding(site, frozenset(), edit)
+                return _finding(site, frozenset(), edit)
         return None
 
 
-def _same(a: Outcome | None, b: Outcome) -> bool:
-    return a is not None and all(same(x, a.values.get(k)) for k, x in b.values.items())
+def _finding(site: Site, gradients: Keys, edit: Edit | None = None) -> Finding:
+    code, node = site.function.__code__, edit.old if edit else site.value
+    assert isinstance(node, ast.expr | ast.stmt)
+    advice = (edit.advice or f"it should be  {site.text(edit)}") if edit else ""
+    return Finding(place(code.co_filename, code.co_qualname, node.lineno), gradients, edit, advice)
 
 
-def _computes(site: Site) -> bool:
-    """Whether it does more than copy a value or set up an array."""
-    if isinstance(site.value, ast.Call) and called(
-        name_of(site.value.func), "zeros|copy|array|^len$"
-    ):
-        return False
-    masks = any(isinstance(n, ast.Compare) for x in site.targets for n in ast.walk(x))
-    works = any(isinstance(n, ast.BinOp | ast.Call | ast.Compare) for n in ast.walk(site.value))
-    return masks or works or isinstance(site.statement, ast.AugAssign)
+def _changed(before: Outcome, after: Outcome | None) -> Keys | None:
+    """The gradients that differ. None if the second run failed."""
+    if after is None:
+        return None
+    return frozenset(key for key, x in before.values.items() if not same(x, after.values.get(key)))
 
 
-def _is_gradient(site: Site) -> bool:
-    """Going by the names in its statement."""
-    is_named = any(role_of(name_of(n)) == "gradient" for n in ast.walk(site.statement))
-    is_set = _computes(site) or _is_copy(site)
-    return (is_set and is_named) or isinstance(site.statement, ast.Return)
-
-
-def _is_copy(site: Site) -> bool:
-    """As in `dZ = dA`, which may be what is left of a longer line."""
-    is_whole = site.value is getattr(site.statement, "value", None)
-    return (
-        is_whole
-        and isinstance(site.value, ast.Name)
-        and any(isinstance(t, ast.Name) for t in site.targets)
-    )
-
-
-def _last_first(sites: Sequence[Site]) -> list[Site]:
+def _last_first(sites: list[Site]) -> list[Site]:
     """What is left out is mostly left out of the last line that could have had it."""
-    latest = sorted(sites, key=lambda site: -site.order)
-    return sorted(latest, key=lambda site: not (_computes(site) or _is_copy(site)))
+    return sorted(sites, key=lambda site: (not site.is_formula, -site.order))

@@ -49,4 +49,4 @@ def mark(row: Row, finding: Finding) -> None:
         row.cause, row.note = edit.cause, f"is wrong: {CAUSES[edit.cause]}"
     kept = [] if is_vague else [text for text in row.details if IN_WORDS.search(text)]
     row.status = "wrong"
-    row.details = [*kept, edit.advice or f"it should be  {finding.site.text(edit)}"]
+    row.details = [*kept, finding.advice]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
-from ..code.roles import role_of
+from ..code.roles import called, role_of
 from ..code.source import DEFINITIONS, definition, name_of, nodes
 
 NUMPY = "__import__('numpy')"  # whatever the learner calls it
@@ -43,6 +43,32 @@ class Site:
             return [self.statement.target]
         return self.statement.targets if isinstance(self.statement, ast.Assign) else []
 
+    @property
+    def is_masked(self) -> bool:
+        """As in `dZ[Z <= 0] = 0`."""
+        return any(isinstance(n, ast.Compare) for x in self.targets for n in ast.walk(x))
+
+    @property
+    def computes(self) -> bool:
+        """Whether it does more than copy a value or set up an array."""
+        if called(name_of(getattr(self.value, "func", None)), "zeros|copy|array|^len$"):
+            return False
+        works = any(isinstance(n, ast.BinOp | ast.Call | ast.Compare) for n in ast.walk(self.value))
+        return works or self.is_masked or isinstance(self.statement, ast.AugAssign)
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether it computes, or is like `dZ = dA`, which may be what is left of a formula."""
+        is_whole = self.value is getattr(self.statement, "value", None)
+        is_named = any(isinstance(target, ast.Name) for target in self.targets)
+        return self.computes or (is_whole and is_named and isinstance(self.value, ast.Name))
+
+    @property
+    def is_gradient(self) -> bool:
+        """Going by the names in its statement."""
+        is_named = any(role_of(name_of(n)) == "gradient" for n in ast.walk(self.statement))
+        return (self.is_formula and is_named) or isinstance(self.statement, ast.Return)
+
     def holds(self, filename: str, line: int) -> bool:
         first, last = self.statement.lineno, self.statement.end_lineno or 0
         return filename == self.function.__code__.co_filename and first <= line <= last
@@ -67,12 +93,12 @@ class Site:
         with contextlib.ExitStack() as undo:
             for edit in [x for main in edits for x in (*main.before, main)]:
                 parent, name = slots[edit.old]
-                field, new = getattr(parent, name), _parsed(edit)
+                field = getattr(parent, name)
+                new: object = _parsed(edit)
                 undo.callback(setattr, parent, name, field)
-                is_list = isinstance(field, list)
-                setattr(
-                    parent, name, [new if x is edit.old else x for x in field] if is_list else new
-                )
+                if isinstance(field, list):
+                    new = [new if x is edit.old else x for x in field]
+                setattr(parent, name, new)
             edited = _compiled(tree, code)
             for function in {self.function, *self.twins}:
                 undo.callback(setattr, function, "__code__", function.__code__)
@@ -84,17 +110,15 @@ class Site:
 
     def text(self, edit: Edit) -> str:
         """The edited line, spelled as the learner spelled it."""
-        old, new = edit.old, re.sub(r" \*\* ", "**", edit.new.replace(NUMPY, "np"))
+        old, filename = edit.old, self.function.__code__.co_filename
         assert isinstance(old, ast.expr | ast.stmt) and old.end_lineno
+        new = "; ".join(map(ast.unparse, ast.parse(edit.new).body))  # without needless parentheses
+        new = new.replace(NUMPY, "np").replace(" ** ", "**")
         first, last = (
-            linecache.getline(self.function.__code__.co_filename, n).encode()
-            for n in (old.lineno, old.end_lineno)
+            linecache.getline(filename, n).encode() for n in (old.lineno, old.end_lineno)
         )
-        before, after = (
-            first[: old.col_offset].decode().lstrip(),
-            last[old.end_col_offset :].decode().rstrip(),
-        )
-        after = re.sub(r"\s+#[^\"']*$", "", after)
+        before = first[: old.col_offset].decode().lstrip()
+        after = re.sub(r"\s+#[^\"']*$", "", last[old.end_col_offset :].decode().rstrip())
         bare, wrapped = before + new + after, f"{before}({new}){after}"
         if isinstance(old, ast.stmt):
             return bare
