@@ -97,7 +97,7 @@ class Network:
 
     def check(self, backward: Callable[..., Any]) -> Any:
         """A `Report` on your own `backward(parameters, cache, X, Y) -> dict`."""
-        from ..checking.check.network import check_backward
+        from .check import check_backward
 
         return check_backward(self, backward)
 

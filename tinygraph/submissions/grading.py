@@ -11,7 +11,6 @@ from types import FunctionType
 
 from ..checking.check.explaining import report_on
 from ..checking.check.failures import Checked, unfinished
-from ..checking.check.network import ARGUMENTS, check_backward
 from ..checking.check.search import Attempt, Search, nearest
 from ..checking.code import roles
 from ..checking.code.source import (
@@ -25,6 +24,7 @@ from ..checking.code.source import (
 )
 from ..checking.code.watching import TooLong
 from ..checking.locate.sites import NUMPY, Edit, Site, sites_in, unclip
+from ..network.check import ARGUMENTS, check_backward
 from .calls.building import Builder
 from .calls.finding import Finder, Plan, Unit
 from .calls.usage import File

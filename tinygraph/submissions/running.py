@@ -18,9 +18,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 from ..checking.check.judging import Slopes
-from ..checking.check.network import are_right
 from ..checking.code import roles
 from ..checking.report import Place
+from ..network.check import are_right
 from .confinement import FILE_BYTES, environment, installed
 from .gathering import HandIn
 from .reading import Unusable

@@ -110,11 +110,15 @@ class Verdict:
         return ratios[0] if self.wrong and same else None
 
     @functools.cached_property
+    def score(self) -> float:
+        """From 0 to 1: the share of right gradients. One that is off by a factor counts partly."""
+        mark = lambda s: 1 if s.agree else 0.75 if s.over(-1).agree else 0.7 * bool(s.ratio)
+        return round(fmean(map(mark, self.telling)), 3)
+
+    @property
     def merit(self) -> tuple[float, ...]:
         """How near to right it is. The nearest reading of the code is the one to report."""
-        score = lambda s: 1 if s.agree else 0.75 if s.over(-1).agree else 0.7 * bool(s.ratio)
-        scores, errors = map(score, self.telling), [min(s.error, 3) for s in self.telling]
-        return not self.wrong, round(fmean(scores), 3), -round(fmean(errors), 3)
+        return not self.wrong, self.score, -round(fmean(min(s.error, 3) for s in self.telling), 3)
 
 
 class Judge:
@@ -164,10 +168,8 @@ class Judge:
             return None
         # An output depends on every weight. What depends on some only is a hidden layer.
         fewest = min(len(v.silent) for v in verdicts)
-        best = max(
-            (v for v in verdicts if len(v.silent) == fewest),
-            key=lambda v: (v.merit[:2], bool(v.wrong) and v.is_update, v.merit),
-        )
+        rank = lambda v: (not v.wrong, v.score, bool(v.wrong) and v.is_update, v.merit)
+        best = max((v for v in verdicts if len(v.silent) == fewest), key=rank)
         uphill = [v for v in verdicts if v.objective is best.objective and _climbs(v)]
         return self._confirmed(uphill[0] if uphill and not best.wrong else best)
 

@@ -67,7 +67,7 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
     fresh = {p: x for p, x in returned.items() if updates_weights and is_learned(p)}
     new = {p: stored[p] for p in weights if p in stored}
     new |= {p: fresh[at] for p, at in _by_name(fresh, weights).items()}
-    new |= {p: x.reshape(before[p].shape) for p, x in new.items() if _fits(x, before[p])}
+    new |= {p: x.reshape(before[p].shape) for p, x in new.items() if fits(x, before[p])}
     steps = {
         p: Claim(f"d{spelled(p)}", (before[p] - x) if x.shape == before[p].shape else x, True)
         for p, x in new.items()
@@ -189,6 +189,10 @@ def _by_position(
     for at in left:
         fitting = [p for p in free if p not in pairs and fits(claimed[at], inputs[p])]
         pairs |= dict.fromkeys(fitting[:1], at)
+    for role in "weight", "bias":  # one that is named as a bias's and fits none has the wrong shape
+        misfits = [at for at in left if at not in pairs.values() and role_at(at) == "gradient"]
+        misfits = [at for at in misfits if role_of(subject(str(at[-1]))) == role]
+        pairs |= zip([p for p in free if p not in pairs and role_at(p) == role], misfits)
     return pairs
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,8 +40,21 @@ BATCH_OF = {"1n": ["mn"], "n1": ["nm"]}  # the layouts of one example, and of se
 MISMATCH = re.compile(r"(\d+)(?: \(dim \d\) != | is different from )(\d+)")
 
 
+class Progress(NamedTuple):
+    """How far an attempt has got. The earlier fields weigh more."""
+
+    has_verdict: bool = False
+    lines: int = 0  # that ran before an error
+    has_own_loss: bool = False
+    is_right: bool = False
+    score: float = 0
+    has_right_shapes: bool = False
+
+
 @dataclass(eq=False)
 class Attempt:
+    """What came of one set of choices: a verdict, or an error."""
+
     examples: Examples
     watch: Watch
     trial: Trial | None = None
@@ -54,15 +68,11 @@ class Attempt:
         return bool(self.verdict and not self.verdict.wrong)
 
     @property
-    def progress(self) -> tuple[float, ...]:
-        if self.verdict:
-            return (
-                1,
-                self.verdict.objective.kind != "assumed",
-                *self.verdict.merit[:2],
-                self.has_right_shapes,
-            )
-        return 0, len(self.watch.lines)
+    def progress(self) -> Progress:
+        if not (verdict := self.verdict):
+            return Progress(lines=len(self.watch.lines))
+        has_own_loss = verdict.objective.kind != "assumed"
+        return Progress(True, 0, has_own_loss, self.ok, verdict.score, self.has_right_shapes)
 
     @functools.cached_property
     def cost(self) -> float:
@@ -71,7 +81,7 @@ class Attempt:
         work = 1 + self.watch.count / 3000 + entries / 30_000
         if not self.verdict:
             return work
-        return 4 * work + (6 + 25 * self.verdict.merit[1] if self.has_right_shapes else 2)
+        return 4 * work + (6 + 25 * self.verdict.score if self.has_right_shapes else 2)
 
     @property
     def has_right_shapes(self) -> bool:
@@ -95,12 +105,8 @@ class Attempt:
         if self.is_sure or verdict.right or any(verdict.slopes[p].ratio for p in verdict.wrong):
             return False
         is_loop = verdict.judge.trial.calls[0].job == "step" and not self.has_right_shapes
-        return (
-            self.examples.guessed
-            or verdict.objective.kind == "assumed"
-            or verdict.is_update
-            or is_loop
-        )
+        is_assumed = verdict.objective.kind == "assumed"
+        return self.examples.guessed or is_assumed or verdict.is_update or is_loop
 
     @property
     def is_plain(self) -> bool:
@@ -152,11 +158,8 @@ class Attempt:
             for rank, size in ranked:
                 # Equal sizes would hide a transpose. They come late, and never with the examples.
                 is_taken = size in sizes.values()
-                if size in (EXAMPLES, sizes.get("examples")) or (
-                    is_taken and question == "examples"
-                ):
-                    continue
-                if 1 < size <= LARGEST.get(question, size):
+                clashes = is_taken if question == "examples" else size == sizes.get("examples")
+                if 1 < size <= LARGEST.get(question, size) and size != EXAMPLES and not clashes:
                     yield 3.5 if is_taken else rank, question, size
 
 
@@ -186,7 +189,7 @@ class Search:
 
         failed = [x for x in tried if x.error and x.trial and x.trial.is_past_forward]
         if right := next((x for x in tried if x.ok), None):
-            best = self._strained(right)
+            best = self._tested_further(right)
             if best.verdict and not best.has_right_shapes:
                 best = max([best, *[x for x in tried if not x.ok]], key=lambda x: x.progress)
             # Right on made-up weights is not enough, if it fails on the file's own.
@@ -201,7 +204,7 @@ class Search:
         """Each layout of the data has a search of its own, and the one that has paid least goes
         next. A turn is cheap for a search that gains ground, and dear for an unlikely layout."""
         searches, paid = {0: self._climb({}, tried)}, {0: 0.0}
-        best: dict[int, tuple[float, ...]] = {0: (0.0,)}
+        best = {0: Progress(lines=-1)}
         while searches:
             n = min(searches, key=paid.__getitem__)
             if (attempt := next(searches[n], None)) is None:
@@ -213,13 +216,13 @@ class Search:
             gains, best[n] = attempt.progress > best[n], max(attempt.progress, best[n])
             price = 0.2 if gains else 1 if best[n] >= max(best.values()) else 3
             price *= 1 + n / 4 + 2 * (n > 4)
-            if not best[n][0] and any(x.has_right_shapes for x in tried):
+            if not best[n].has_verdict and any(x.has_right_shapes for x in tried):
                 price *= 1 + n
             paid[n] += price + bool(attempt.verdict)
             for i, layout in enumerate(attempt.examples.asked.get("layout", (0, (), 0))[1]):
                 if i not in paid:
                     searches[i] = self._climb({"layout": layout}, tried)
-                    paid[i], best[i] = paid[n] + 2 * (i - 1), (0.0,)
+                    paid[i], best[i] = paid[n] + 2 * (i - 1), Progress(lines=-1)
 
     def _climb(self, start: Chosen, tried: Sequence[Attempt]) -> Iterator[Attempt]:
         yield (first := self.attempt(start))
@@ -243,10 +246,8 @@ class Search:
                 attempt.trial = self.build(attempt.examples)
             assert attempt.trial
             verdict = judged(attempt.trial, attempt.watch, [1, 2, 3, *[0] * self.as_given])
-            if self.must_run and not any(
-                code.co_qualname == self.must_run.__code__.co_qualname
-                for code, _ in attempt.watch.lines
-            ):
+            ran = {code.co_qualname for code, _ in attempt.watch.lines}
+            if self.must_run and self.must_run.__code__.co_qualname not in ran:
                 raise NoCall("the training loop does not call it")
             if self.has_loss and verdict.objective.kind == "assumed":
                 raise NoCall("the loss does not depend on the weights")
@@ -255,7 +256,7 @@ class Search:
             attempt.error = error
         return self.attempt(chosen) if attempt.error and self.recover(attempt.error) else attempt
 
-    def _strained(self, right: Attempt) -> Attempt:
+    def _tested_further(self, right: Attempt) -> Attempt:
         """Try code that seems right at further points, and with each setting that it offers."""
         assert right.trial and right.verdict
         silent = right.verdict.silent
@@ -263,9 +264,7 @@ class Search:
             with contextlib.suppress(*FAILURES):
                 verdict = judged(right.trial, Watch(), [number])
                 if verdict.wrong:
-                    return Attempt(
-                        right.examples, verdict.judge.watch, right.trial, verdict, is_sure=True
-                    )
+                    return replace(right, watch=verdict.judge.watch, verdict=verdict, is_sure=True)
                 if number and not (silent := silent & verdict.silent):
                     break
         for question, (answer, options, kind) in right.examples.asked.items():
@@ -278,7 +277,7 @@ class Search:
         for layout in BATCH_OF.get(str(right.examples.chosen.get("layout")), ()):
             batch = self.attempt({**right.examples.chosen, "layout": layout})
             is_own = batch.verdict and batch.verdict.objective.kind == "own"
-            is_near = batch.fits or (is_own and batch.has_right_shapes and batch.progress[3])
+            is_near = batch.fits or (is_own and batch.has_right_shapes and batch.progress.score)
             if is_near and not batch.ok:  # it runs on a batch too, where 1/m matters
                 return replace(batch, is_sure=True)
         if right.examples.chosen.get("layers") == 2:
@@ -299,14 +298,14 @@ def nearest(searches: Sequence[Search], second_opinions: Sequence[Search]) -> At
         # A loss is assumed only where one of the learner's own could not be run.
         if search.has_loss or not _has_own_loss(own):
             found.append(search.best())
-            own += found[-1:] * (search.has_loss or found[-1].progress[:2] == (1, True))
+            own += found[-1:] * (search.has_loss or found[-1].progress.has_own_loss)
             if found[-1].ok:
                 return found[-1]
 
-    def rank(attempt: Attempt) -> tuple[float, ...]:
+    def rank(attempt: Attempt) -> Progress:
         """The learner's own loss outranks an assumed one, unless none of theirs comes near."""
         progress = attempt.progress
-        return progress if _has_own_loss(own) or not attempt.verdict else (1, *progress[2:])
+        return progress if _has_own_loss(own) else progress._replace(has_own_loss=False)
 
     best = max(found, key=rank, default=None)
     for search in second_opinions if not (best and best.is_plain) else ():
@@ -325,23 +324,23 @@ def nearest(searches: Sequence[Search], second_opinions: Sequence[Search]) -> At
 def _plainest(failed: Sequence[Attempt]) -> list[Attempt]:
     """A few that failed in different ways, on the fewest changes of the first choices."""
     changes = lambda x: len(x.examples.chosen.keys() - {"layout"})
-    ranked = sorted(failed, key=lambda x: (changes(x), -x.progress[1]))
+    ranked = sorted(failed, key=lambda x: (changes(x), -x.progress.lines))
     distinct: dict[str, Attempt] = {}
     for attempt in ranked:
         if attempt.progress >= ranked[0].progress:
             distinct.setdefault(str(attempt.error), attempt)
-    return sorted([*distinct.values()][:5], key=lambda x: -x.progress[1])[:4]
+    return sorted([*distinct.values()][:5], key=lambda x: -x.progress.lines)[:4]
 
 
 def _has_own_loss(found: Sequence[Attempt]) -> bool:
     """Whether each loss of the learner's could be run. Of several, one must at least come near."""
     own = [x.verdict for x in found if x.verdict and x.verdict.objective.kind != "assumed"]
-    return len(own) == len(found) == 1 or any(v.merit[1] for v in own if len(own) == len(found))
+    return len(own) == len(found) == 1 or any(v.score for v in own if len(own) == len(found))
 
 
 def _eases(chosen: Chosen, tried: Sequence[Attempt]) -> bool:
     """Whether a hard setting differs from the one at which a mistake has shown."""
-    shown = next((x for x in tried if x.verdict and x.verdict.merit[1]), None)
+    shown = next((x for x in tried if x.verdict and x.verdict.score), None)
     return any(
         kind in (HARD, OFFERED) and chosen.get(question, answer) != answer
         for question, (answer, _, kind) in (shown.examples.asked.items() if shown else ())
@@ -364,18 +363,11 @@ def judged(trial: Trial, watch: Watch, points: list[int]) -> Verdict:
 def _without_penalty(verdict: Verdict) -> Verdict | None:
     """A backward pass may add a penalty's gradient where the penalty itself is added elsewhere."""
     judge, trial = verdict.judge, verdict.judge.trial
-    penalties = [
-        p for p, x in numbers(trial.state).items() if role_at(p) == "penalty" and np.ndim(x) == 0
-    ]
-    taken = [
-        name
-        for call in trial.calls
-        if call.job in ("loss", "both")
-        for name in call.arguments or ()
-    ]
-    if not (verdict.wrong and penalties) or "penalty" in map(role_of, taken):
+    scalars = [path for path, x in numbers(trial.state).items() if not np.ndim(x)]
+    zeros = {path: np.zeros(()) for path in scalars if role_at(path) == "penalty"}
+    taken = [name for c in trial.calls if c.job in ("loss", "both") for name in c.arguments or ()]
+    if not (verdict.wrong and zeros) or "penalty" in map(role_of, taken):
         return None
-    zeros = dict.fromkeys(penalties, np.zeros(()))
     if verdict.objective(judge.forward(zeros)) != verdict.objective(judge.seen):
         return None
     other = Judge(trial, judge.number, judge.watch)

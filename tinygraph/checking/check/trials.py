@@ -163,7 +163,12 @@ class Trial:
         if role == "labels" and (named or alike or p.default is p.empty or p.default is None):
             known = [path for path in named + alike if role_at(path) == "labels"][:1] or named[:1]
             others = LABELS[:3] if known and "labels" in self.examples.asked else ()
-            return [*(known or ["labels"]), *others, *(outputs[:1] if call.job == "loss" else [])]
+            return [
+                *known,
+                *["labels"] * (not known),
+                *others,
+                *(outputs[:1] if call.job == "loss" else []),
+            ]
         may_be_output = p.default is p.empty and role in (None, "data", "state", "keep")
         if call.job == "loss" and (role == "output" or may_be_output):
             own = [path for path in named if path[0] == "made"]

@@ -13,43 +13,32 @@ import inspect
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from ...engine.tensor import gradients_flow
-from ...formulas.derivation import Derivation
-from ...frontend.tensor import Tensor
-from ...graph.routed import history
-from ...safeguards.patterns import tensor
-from ..code.source import is_misfit
-from ..code.watching import FAILURES, Watch
-from ..compare.answers import as_numbers
-from ..compare.compare import compare
-from ..locate.locating import Locator, Outcome
-from ..locate.marking import mark_lines
-from ..report import Report, Row
-from ..rounding import ratio_of
-from .failures import Checked, crashed, mend_crash, not_computed
+from ..checking.check.failures import Checked, crashed, mend_crash, not_computed
+from ..checking.code.source import is_misfit
+from ..checking.code.watching import FAILURES, Watch
+from ..checking.compare.answers import as_numbers
+from ..checking.compare.compare import compare
+from ..checking.locate.locating import Locator, Outcome
+from ..checking.locate.marking import mark_lines
+from ..checking.report import Report, Row
+from ..checking.rounding import ratio_of
+from ..engine.tensor import gradients_flow
+from ..formulas.derivation import Derivation
+from ..frontend.tensor import Tensor, parameter
+from ..graph.routed import history
+from . import passes
+from .model import Network
 
-Backward = Callable[..., Any]
+Backward = Callable[..., object]
 
 ARGUMENTS = ("parameters", "cache", "X", "Y")
 POINTS = 3
+SQUARE = 5  # the size of every axis, for a function that mixes them up
 DRAWS = 30  # of weights, in search of a point that is fit to test at
-
-
-class Network(Protocol):
-    @property
-    def layers(self) -> Sequence[int]: ...
-    @property
-    def activations(self) -> Sequence[str]: ...
-
-    l2: float
-    parameters: dict[str, Tensor]
-
-    def __init__(self, layers: Sequence[int], activations: Sequence[str], *, l2: float) -> None: ...
-    def loss(self, X: np.ndarray, Y: np.ndarray) -> Tensor: ...
 
 
 class Point(NamedTuple):
@@ -104,7 +93,7 @@ def _in_usual_order(backward: Backward) -> Backward:
     return lambda *values: backward(**{k: v for k, v in zip(ARGUMENTS, values) if k in taken})
 
 
-def _run(backward: Backward, point: Point, watch: Watch) -> tuple[Any, str]:
+def _run(backward: Backward, point: Point, watch: Watch) -> tuple[object, str]:
     """The result, and the names of the parameters that the function changes."""
     parameters = {name: np.array(value) for name, value in point.parameters.items()}
     cache = {name: np.array(value) for name, value in point.cache.items()}
@@ -120,7 +109,9 @@ def _locator(backward: Backward, point: Point, watch: Watch) -> Locator:
     true |= {key: true["X"] for key in ("A0", "dA0") if "X" in true}
 
     def run(watch: Watch) -> Outcome:
-        result = {key: np.asarray(g, float) for key, g in _run(backward, point, watch)[0].items()}
+        returned, _ = _run(backward, point, watch)
+        assert isinstance(returned, Mapping)
+        result = {key: np.asarray(g, float) for key, g in returned.items()}
         ratios = {key: ratio_of(g, true[key]) for key, g in result.items()}
         allowed = lambda key: (1,) if key.lstrip("d") in point.parameters else (1, point.X.shape[1])
         wrong = [k for k, r in ratios.items() if not (r and np.isclose(r, allowed(k), 1e-5).any())]
@@ -136,21 +127,17 @@ def _judge(result: object, point: Point) -> Checked:
         said = f'the function returns {found}, not a dict such as {{"dW1": ...}}'
         return Checked([], crash=said, failure="crash")
     names = {*point.parameters, *point.cache, "X"}
-    usable, unusable = {}, []
+    usable, faults = {}, {}
     for key, value in result.items():
         try:
             if str(key).removeprefix("d") not in names:
                 raise TypeError(f"{key} names nothing in this network")
             usable[key] = as_numbers(key, value)
         except TypeError as error:
-            unusable.append(
-                Row(str(key), "wrong", cause="unknown", note=str(error).removeprefix(f"{key} "))
-            )
+            faults[str(key)] = str(error).removeprefix(f"{key} ")
     for name in sorted(point.parameters, key=lambda name: -int(name[1:])):
         if name not in result and f"d{name}" not in result:
-            unusable.append(
-                Row(f"d{name}", "wrong", cause="unknown", note="is missing from the result")
-            )
+            faults[f"d{name}"] = "is missing from the result"
 
     report = compare(point.J, usable) if usable else Report([], loss=point.J)
     if unexplained := _unexplained(report):
@@ -158,7 +145,8 @@ def _judge(result: object, point: Point) -> Checked:
         with np.errstate(over="ignore"):
             coarse = compare(point.J, {key: g.astype(np.float32) for key, g in usable.items()})
         report = coarse if _unexplained(coarse) < unexplained else report
-    return Checked(report.rows + unusable, report.notes, report.loss)
+    rows = [Row(key, "wrong", cause="unknown", note=note) for key, note in faults.items()]
+    return Checked(report.rows + rows, report.notes, report.loss)
 
 
 def _unexplained(report: Report) -> int:
@@ -174,62 +162,51 @@ def _crashed(
     report.loss, report.failure = point.J, None if misfit else report.failure
     row = not_computed(report, "shape" if misfit else "unknown")
     report.rows = [row] if re.fullmatch(r"d[A-Za-z]\d+", row.key) else []
-    for layers in _squarer(net.layers) if misfit else ():
+    # One output stays one at first, as `W2.T * dZ2` is right only then.
+    for outputs in [1] * (net.layers[-1] == 1) + [SQUARE] if misfit else ():
         with contextlib.suppress(*FAILURES):
-            square = _test_point(net, layers, m=layers[0])
+            layers = [*[SQUARE] * len(net.activations), outputs]
+            square = _test_point(net, layers, m=SQUARE)
             other = _judge(_run(backward, square, Watch())[0], square)
             if other.cause not in (None, "unknown"):
                 report.rows, report.loss = other.rows, other.loss
-                report.notes.append(
-                    f"The table is for layers {layers} and m = {layers[0]}, where it runs."
-                )
+                note = f"The table is for layers {layers} and m = {SQUARE}, where it runs."
+                report.notes.append(note)
             break
     mend_crash(report, lambda: _locator(backward, point, watch))
     report.failure = report.failure or (None if report.rows else "crash")
     return report
 
 
-def _squarer(layers: Sequence[int]) -> Iterator[list[int]]:
-    """Layers of one size. One output stays one at first, as `W2.T * dZ2` is right only then."""
-    n = 5
-    if layers[-1] == 1:
-        yield [*[n] * (len(layers) - 1), 1]
-    yield [n] * len(layers)
-
-
-def _test_point(model: Network, layers: Sequence[int], m: int) -> Point:
-    net = type(model)(layers, model.activations, l2=model.l2)
-    rng = np.random.default_rng(m)
-    tried = []
+def _test_point(net: Network, layers: Sequence[int], m: int) -> Point:
+    """The first that has no flaw, or else the one with the fewest."""
+    rng, tried = np.random.default_rng(m), dict[int, Point]()
     for _ in range(DRAWS):
-        point = _draw(net, m, rng)
-        tried.append((_flaws(point, net.activations), point))
-        if not tried[-1][0]:
+        point = _draw(net, layers, m, rng)
+        tried.setdefault(_flaws(point, net.activations), point)
+        if 0 in tried:
             break
-        net = type(model)(layers, model.activations, l2=model.l2)
-    return min(tried, key=lambda pair: pair[0])[1]
+    return tried[min(tried)]
 
 
-def _draw(net: Network, m: int, rng: np.random.Generator) -> Point:
-    for name, p in net.parameters.items():
-        scale = min(0.7, 1.2 / np.sqrt(p.shape[1])) if name.startswith("W") else 0.5
-        p.value = rng.normal(0, scale, p.shape)
-    X, outputs = rng.normal(size=(net.layers[0], m)), net.layers[-1]
+def _draw(net: Network, layers: Sequence[int], m: int, rng: np.random.Generator) -> Point:
+    parameters = {}
+    for l, (inputs, outputs) in enumerate(itertools.pairwise(layers), start=1):
+        parameters[f"W{l}"] = rng.normal(0, min(0.7, 1.2 / np.sqrt(inputs)), (outputs, inputs))
+        parameters[f"b{l}"] = rng.normal(0, 0.5, (outputs, 1))
+    X = rng.normal(size=(layers[0], m))
     if net.activations[-1] == "softmax":
         Y = np.arange(outputs)[:, None] == rng.permutation(m) % outputs
     elif net.activations[-1] == "sigmoid":
         Y = rng.permutation(outputs * m).reshape(outputs, m) % 2
     else:
         Y = rng.uniform(0.2, 2, (outputs, m))
+    Y, tensors = Y.astype(float), {name: parameter(x, name) for name, x in parameters.items()}
     with gradients_flow(True):
-        J = net.loss(X, Y := Y.astype(float))
-    named = {
-        t.name: tensor(t).value
-        for t in history([J.node])
-        if t.name and re.fullmatch(r"[ZA]\d+", t.name)
-    }
-    parameters = {name: p.value for name, p in net.parameters.items()}
-    return Point(J, parameters, {"A0": X, **named}, X, Y)
+        data = Tensor(X, name="X"), Tensor(Y, name="Y")
+        J = passes.loss(tensors, net.activations, net.l2 / m, *data)
+    cache = {t.name: t.value for t in history([J.node]) if t.name and t.name[0] in "ZA"}
+    return Point(J, parameters, {"A0": X, **cache}, X, Y)
 
 
 def _flaws(point: Point, activations: Sequence[str]) -> int:
@@ -239,9 +216,8 @@ def _flaws(point: Point, activations: Sequence[str]) -> int:
         Z = point.cache[f"Z{l}"]
         if activation.endswith("relu"):
             both_sides = (Z > 0).any(axis=1) & (Z < 0).any(axis=1)
-            flaws += int(both_sides.mean() < 0.5) + 10 * int(
-                (Z <= 0).all() or np.abs(Z).min() < 1e-6
-            )
+            flaws += int(both_sides.mean() < 0.5)
+            flaws += 10 * int((Z <= 0).all() or np.abs(Z).min() < 1e-6)
         elif activation != "identity":
             flaws += 10 * int(np.abs(Z).max() > 8)
     return flaws
