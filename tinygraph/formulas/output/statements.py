@@ -13,7 +13,7 @@ from ...graph.primitive import OPS, facts, op_name
 from ...ops.basic.indexing import Index, join_index
 from ..algebra.one_hot import OneHot
 from ..expressions import FLOAT, Builder, NamedNumber, Symbol
-from .sums import Term, parts_of, terms, total
+from .terms import Term, parts_of, terms, total
 from .text import is_printed_one_hot
 
 SHORT = 3  # symbols and ops in what is simply repeated, as A.T or 1 - A are

@@ -13,8 +13,8 @@ import numpy as np
 
 from ...engine.node import Node
 from ...engine.op import Op, Settings
-from ...graph.build import infer_shape, is_constant
-from ...graph.primitive import OPS, Primitive, facts, op_name
+from ...graph.build import is_constant
+from ...graph.primitive import OPS, Primitive, op_name
 from ...graph.rewrite import fold, rewrite
 from ...ops.basic.indexing import Index
 from ..algebra.one_hot import is_diagonal
@@ -22,7 +22,7 @@ from ..averaging import variance_of
 from ..expressions import FLOAT, Builder
 from .constants import Constants
 from .indices import IndexNames, indices_of, integers, with_indices, without_ellipsis
-from .sums import parts_of, terms, total
+from .terms import parts_of, terms, total
 from .text import is_outer
 
 MOST_OPS = 64  # of a sum, that are searched for a shorter form
@@ -33,7 +33,8 @@ VAR = Primitive(np.var, "var", like=np.var, reduces=True)
 STD = Primitive(np.std, "std", like=np.std, reduces=True)
 NORM = Primitive(np.linalg.norm, "norm", like=np.linalg.norm, reduces=True)
 DIAG = Primitive(np.diag, "diag", like=np.diag)
-ONLY_IN_PRINT = {VAR, STD, NORM, DIAG}
+TRACE = Primitive(np.trace, "trace", like=np.trace, latex=r"\mathrm{tr}")
+ONLY_IN_PRINT = {VAR, STD, NORM, DIAG, TRACE}
 CONTRACTION = Primitive(OPS["einsum"].forward, "contraction")
 
 
@@ -70,10 +71,13 @@ class Textbook:
             return self._make(name, old, z, **settings)
         if name == "reshape" and is_diagonal(args[0], old.shape):
             return self._make(DIAG, old, args[0].args[0])
-        if name == "reshape" and facts(x := args[0]).reduces and x.settings["keepdims"]:
-            over = {**x.settings, "keepdims": False}
-            if infer_shape(facts(x), x.args, over) == old.shape:
-                return self._make(facts(x), old, *x.args, **over)
+        if name == "getitem" and (square := _diagonal_of(node)):
+            return self._make(DIAG, old, square)
+        if name == "sum" and not old.shape and args[0].op is DIAG and len(args[0].shape) == 1:
+            return self._make(TRACE, old, *args[0].args)
+        if (flips := _flips(node)) and args[0].shape == old.shape:  # a flip is its own transpose
+            is_undone = op_name(args[0]) == "getitem" and _flips(args[0]) == flips
+            return args[0].args[0] if is_undone else self._make("getitem", old, *args, index=flips)
         if name in ("multiply", "divide") and (found := self._outer(node) or self._softmax(node)):
             return found
         if name == "add" and op_name(args[1]) == "negative" and old.dtype.kind == "f":
@@ -239,6 +243,24 @@ def _unshifted(node: Node, axis: tuple[int, ...]) -> Node | None:
         return None
     lines_up = top.settings == _over(axis, True) or not top.shape
     return node.args[0] if lines_up and top.args[0] is node.args[0] else None
+
+
+def _diagonal_of(node: Node) -> Node | None:
+    """The matrix, if `node` takes every (n + 1)-th of its n × n entries, as `np.diag` does."""
+    flat, n = node.args[0], node.size
+    if node.args[1:] or op_name(flat) != "reshape" or flat.args[0].shape != (n, n) or n < 2:
+        return None
+    index = node.settings["index"]
+    if any(getattr(i, "varies", False) for i in integers(index)):
+        return None
+    picked = np.arange(n * n).reshape(flat.shape)[index]
+    return flat.args[0] if np.array_equal(picked, np.arange(n) * (n + 1)) else None
+
+
+def _flips(node: Node) -> Index:
+    """The index, if the node reads or adds at one that only reverses axes."""
+    index = indices_of(node)[0] if len(node.args) == 1 and indices_of(node) else ()
+    return index if all(x in (slice(None), slice(None, None, -1)) for x in index) else ()
 
 
 def _readings(product: Node) -> list[tuple[Node, bool, Node, bool]]:

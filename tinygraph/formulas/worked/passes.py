@@ -24,8 +24,8 @@ from ...graph.primitive import facts, op_name
 from ...graph.rewrite import evaluate, fold
 from ...safeguards.patterns import tensor
 from ..expressions import NamedNumber, Symbol
-from ..factors import factors
 from ..numbers import numeric_pass
+from ..output.terms import factors
 from ..output.textbook import ONLY_IN_PRINT
 from ..steps import Step
 from .arithmetic import Arithmetic

@@ -9,17 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from ....engine.node import Node
 from ....graph.build import call, with_args
-from ....graph.primitive import OPS, Primitive, facts, op_name
+from ....graph.primitive import OPS, facts, op_name
 from ....ops.basic.indexing import ARRAY
 from ...algebra.one_hot import EYE, one_hot_labels
 from ..indices import indices_of
-from ..textbook import DIAG
 
-TRACE = Primitive(np.trace, "trace", latex=r"\mathrm{tr}")
+ONLY_BY_ENTRIES = ("scatter", "setitem", "where", "one_hot", "arange", "einsum")
 
 
 def in_usual_ops(node: Node) -> Node:
@@ -58,10 +55,6 @@ def in_usual_ops(node: Node) -> Node:
             return call("log", call("absolute", Node(OPS["det"], x.args, node.shape, node.dtype)))
         case "where" if x.dtype == bool and [_number(y) for y in node.args[1:]] in ([1, 0], [0, 1]):
             return x if _number(y) == 0 else call("subtract", 1, x)
-        case "getitem" if square := _diagonal_of(node):
-            return Node(DIAG, (square,), node.shape, node.dtype)
-        case "sum" if not node.shape and x.op is DIAG and len(x.shape) == 1:
-            return Node(TRACE, x.args, (), node.dtype)
         case "diag" if op_name(x) == "broadcast_to" and not x.args[0].shape:
             return call("multiply", x.args[0], call(EYE, x.size))
         case "astype" if node.dtype.kind == "f":
@@ -75,15 +68,6 @@ def _variance(x: Node, axis: tuple[int, ...], keepdims: bool, ddof: int = 0) -> 
     squares = call("power", call("subtract", x, call("mean", x, axis=axis, keepdims=True)), 2)
     total = call("sum" if ddof else "mean", squares, axis=axis, keepdims=keepdims)
     return call("divide", total, math.prod(x.shape[a] for a in axis) - ddof) if ddof else total
-
-
-def _diagonal_of(node: Node) -> Node | None:
-    """The matrix, if `node` takes every (n + 1)-th of its n × n entries, as `np.diag` does."""
-    flat, n = node.args[0], node.size
-    if node.args[1:] or op_name(flat) != "reshape" or flat.args[0].shape != (n, n):
-        return None
-    picked = np.arange(n * n).reshape(flat.shape)[node.settings["index"]]
-    return flat.args[0] if np.array_equal(picked, np.arange(n) * (n + 1)) else None
 
 
 def _number(node: Node) -> object:
@@ -131,10 +115,7 @@ def is_whole(node: Node, args_are: Sequence[bool]) -> bool:
     name, shapes = op_name(node), [x.shape for x in node.args]
     if node.size == 1 or not node.args or is_unit_vector(node) or has_mask(node):
         return True
-    if (
-        name in ("scatter", "setitem", "where", "one_hot", "arange", "einsum")
-        or facts(node).reduces
-    ):
+    if name in ONLY_BY_ENTRIES or facts(node).reduces:
         return False
     if name == "getitem":
         index = node.settings["index"]

@@ -17,9 +17,9 @@ from ....graph.rewrite import rewrite
 from ....ops.basic.indexing import ARRAY, join_index
 from ....program.spelling import COMPARISON, PRECEDENCE
 from ...expressions import Symbol
-from ...factors import factors
 from ..indices import indices_of, without_ellipsis
 from ..statements import Counter
+from ..terms import factors
 from .conforming import in_usual_ops, is_unit_vector, transposed
 from .indexing import Indexer, Letter, integer, new_indices
 from .layout import (

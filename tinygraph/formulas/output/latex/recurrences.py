@@ -18,7 +18,7 @@ from ....ops.basic.indexing import Index
 from ...expressions import Builder, Symbol
 from ..indices import without_ellipsis
 from ..statements import Assign, Counter, For, Statement, assignments, map_runs, part
-from ..sums import parts_of, terms, total
+from ..terms import parts_of, terms, total
 
 Turn = tuple[str, ...]  # as Python: ("n", "t - 1")
 

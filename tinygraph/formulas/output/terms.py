@@ -1,14 +1,17 @@
-"""A formula taken apart into terms, each with its sign and the numbers that scale it."""
+"""A formula taken apart: a sum into its terms, and a product into its factors."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...engine.node import Node
-from ...graph.build import is_constant
+from ...graph.build import constant, is_constant
 from ...graph.primitive import op_name
 from ..expressions import Builder
+
+MOST_OPENED = 100  # ops; a product with shared parts can have exponentially many factors
 
 
 class Term(NamedTuple):
@@ -64,3 +67,22 @@ def _scaled(builder: Builder, term: Term) -> Node:
             args = [node if x.shape else x for x in scale.args]
             node = builder.arithmetic(op_name(scale) or "", *args)
     return node
+
+
+def factors(root: Node) -> tuple[list[Node], list[Node]]:
+    """What it multiplies by, and what it divides by. A sign is a factor -1."""
+    above: list[Node] = []
+    below: list[Node] = []
+    waiting, opened = [(root, above, below)], itertools.count()
+    while waiting:
+        node, own, other = waiting.pop()
+        name = op_name(node)
+        if name not in ("multiply", "divide", "negative") or next(opened) >= MOST_OPENED:
+            own.append(node)
+            continue
+        if name == "negative":
+            above.insert(0, constant(-1))
+        else:
+            waiting.append((node.args[1], *((other, own) if name == "divide" else (own, other))))
+        waiting.append((node.args[0], own, other))
+    return above, below
