@@ -7,7 +7,10 @@ import re
 import sys
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..pictures.captions import Captions
 
 EXAMPLES = """examples:
   tinygraph draw "(x + y) * z" x=-2 y=5 z=-4 -o circuit.svg
@@ -71,7 +74,7 @@ def _number(x: Any) -> str:
     return f"{x + 0:.6g}"  # adding 0 turns -0.0 into 0.0
 
 
-def _listing(captions: Any) -> str:
+def _listing(captions: Captions) -> str:
     """Each formula, with its numbers beside it."""
     import numpy as np
 

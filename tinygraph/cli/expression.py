@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import operator
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -30,24 +29,20 @@ OPERATORS: dict[type, Callable[..., Value]] = {
 }  # fmt: skip
 CONSTANTS = {"pi": np.pi, "e": np.e}
 
-_UFUNCS = "abs arccos arcsin arctan cos cosh exp log log10 log1p log2 sin sinh sqrt square tan tanh"
+_FROM_NUMPY = (
+    "abs arccos arcsin arctan cos cosh exp log log10 log1p log2 maximum mean minimum sin sinh sqrt "
+    "square sum tan tanh"
+)
+_OWN = relu, sigmoid, softplus, log_loss, cross_entropy, mean_squared_error
 FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **{name: getattr(np, name) for name in _UFUNCS.split()},
+    **{name: getattr(np, name) for name in _FROM_NUMPY.split()},
+    **{function.__name__: function for function in _OWN},
     "ln": np.log,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
     "max": lambda x, y=None: np.max(x) if y is None else np.maximum(x, y),
     "min": lambda x, y=None: np.min(x) if y is None else np.minimum(x, y),
-    "sum": lambda x: np.sum(x),
-    "mean": lambda x: np.mean(x),
-    "relu": lambda z: relu(z),
-    "sigmoid": lambda z: sigmoid(z),
-    "softplus": lambda z: softplus(z),
     "softmax": lambda z: softmax(z, axis=0),
-    "log_loss": log_loss,
-    "cross_entropy": lambda A, Y: cross_entropy(A, Y),
-    "mean_squared_error": mean_squared_error,
 }
+TAKE_TWO = ("maximum", "minimum", "log_loss", "cross_entropy", "mean_squared_error")
 
 
 class ExpressionError(ValueError):
@@ -176,16 +171,11 @@ def _evaluate(node: ast.expr, known: dict[str, Value]) -> Value:
 def _function(name: str, count: int) -> Callable[..., Value]:
     if name not in FUNCTIONS:
         raise ExpressionError(f"{name} is not among the functions: {', '.join(sorted(FUNCTIONS))}")
-    function = FUNCTIONS[name]
-    if isinstance(function, np.ufunc):  # a further argument would be its `out`
-        least = most = function.nin
-    else:
-        operands = inspect.signature(function).parameters.values()
-        least, most = sum(x.default is x.empty for x in operands), len(operands)
-    if not least <= count <= most:
-        wanted = f"{least} or {most}" if least < most else least
-        raise ExpressionError(f"{name} takes {wanted} argument{'s' * (most > 1)}, not {count}")
-    return function
+    counts = [2] if name in TAKE_TWO else [1, 2] if name in ("max", "min") else [1]
+    if count not in counts:
+        wanted = " or ".join(map(str, counts))
+        raise ExpressionError(f"{name} takes {wanted} argument{'s' * (2 in counts)}, not {count}")
+    return FUNCTIONS[name]
 
 
 @np.errstate(all="ignore")

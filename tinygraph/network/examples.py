@@ -5,16 +5,15 @@ Tensors pass through ops only, so that their graph stays whole and `jit` can tra
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..common.data import as_array
 from ..engine.op import Array
 from ..frontend.tensor import Tensor
 
 
-def as_inputs(X: Any, inputs: int, dtype: np.dtype) -> Array:
+def as_inputs(X: ArrayLike, inputs: int, dtype: np.dtype) -> Array:
     """X of shape (inputs, m). A vector is one example, or m examples of a single input."""
     X = _numbers(X, "X")
     if X.ndim < 2 and (inputs == 1 or X.size == inputs):
@@ -28,7 +27,7 @@ def as_inputs(X: Any, inputs: int, dtype: np.dtype) -> Array:
     return _finite(X, "X", dtype)
 
 
-def as_labels(Y: Any, outputs: int, m: int, activation: str, dtype: np.dtype) -> Array:
+def as_labels(Y: ArrayLike, outputs: int, m: int, activation: str, dtype: np.dtype) -> Array:
     """Y of shape (outputs, m), fit for the loss that follows `activation`."""
     if not m:
         raise ValueError("X holds no examples")
@@ -60,7 +59,7 @@ def _hint(given: tuple[int, ...], allowed: list[tuple[int, int]], m: int) -> str
     return ""
 
 
-def _numbers(data: Any, name: str) -> Array:
+def _numbers(data: ArrayLike, name: str) -> Array:
     try:
         return data if isinstance(data, Tensor) else as_array(data)
     except (TypeError, ValueError) as error:

@@ -6,9 +6,10 @@ import itertools
 import numbers
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ..engine.op import Array
 from ..frontend.tensor import Tensor, parameter
@@ -18,6 +19,9 @@ from . import by_hand, passes, prediction
 from .examples import as_inputs, as_labels
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from ..checking.check.failures import Checked
     from .training import History
 
 
@@ -42,7 +46,7 @@ class Network:
         l2: float = 0.0,
         seed: int | None = 0,
         *,
-        dtype: Any = np.float64,
+        dtype: DTypeLike = np.float64,
     ) -> None:
         self.layers = _checked_layers(layers)
         self.activations = _checked_activations(activations, self.layers)
@@ -68,17 +72,17 @@ class Network:
         """That of the parameters. Data is converted to it."""
         return self.parameters["W1"].dtype
 
-    def __call__(self, X: Any) -> Tensor:
+    def __call__(self, X: ArrayLike) -> Tensor:
         """The output activations, as a tensor that carries the parameters' gradients."""
         return passes.forward(self.parameters, self.activations, self._inputs(X))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: ArrayLike) -> Array:
         """0 or 1 after a sigmoid, class indices of shape (1, m) after a softmax, else values."""
         if self.activations[-1] not in ("sigmoid", "softmax"):
             return passes.forward(self._values(), self.activations, self._inputs(X))
         return prediction.classes(self, self._inputs(X))
 
-    def accuracy(self, X: Any, Y: Any) -> float:
+    def accuracy(self, X: ArrayLike, Y: ArrayLike) -> float:
         """The share of the labels that `predict` gets right."""
         if self.activations[-1] not in ("sigmoid", "softmax"):
             raise ValueError("accuracy needs a sigmoid or softmax output: this one predicts values")
@@ -86,16 +90,16 @@ class Network:
         labels = Y > 0.5 if self.activations[-1] == "sigmoid" else np.argmax(Y, axis=0)
         return float(np.mean(self.predict(X) == labels))
 
-    def loss(self, X: Any, Y: Any) -> Tensor:
+    def loss(self, X: ArrayLike, Y: ArrayLike) -> Tensor:
         """The named graph X, Z1, A1, ..., J, for `backward`, `explain`, `draw` and `compare`."""
         X, Y = map(_as_tensor, self._examples(X, Y), "XY")
         return passes.loss(self.parameters, self.activations, self.l2 / X.shape[1], X, Y)
 
-    def manual_gradients(self, X: Any, Y: Any) -> dict[str, np.ndarray]:
+    def manual_gradients(self, X: ArrayLike, Y: ArrayLike) -> dict[str, np.ndarray]:
         """`{"dZ2": ..., "dW2": ..., "db2": ..., ...}` by the hand formulas, without the engine."""
         return by_hand.gradients(self._values(), self.activations, self.l2, *self._arrays(X, Y))
 
-    def check(self, backward: Callable[..., Any]) -> Any:
+    def check(self, backward: Callable[..., object]) -> Checked:
         """A `Report` on your own `backward(parameters, cache, X, Y) -> dict`."""
         from .check import check_backward
 
@@ -103,8 +107,8 @@ class Network:
 
     def fit(
         self,
-        X: Any,
-        Y: Any,
+        X: ArrayLike,
+        Y: ArrayLike,
         steps: int = 1000,
         lr: float | None = None,
         optimizer: str | Optimizer = "sgd",
@@ -133,7 +137,7 @@ class Network:
         batches = Batches(m, batch_size, self._shuffle(seed)) if batch_size < m else None
         return trainer.run(X, Y, steps, batches, progress)
 
-    def plot_boundary(self, X: Any, Y: Any, ax: Any = None) -> Any:
+    def plot_boundary(self, X: ArrayLike, Y: ArrayLike, ax: Axes | None = None) -> Axes:
         """Draw the predicted classes over the plane, and the examples. Returns the `Axes`."""
         from .plots import plot_boundary
 
@@ -169,7 +173,7 @@ class Network:
     def _values(self) -> dict[str, Array]:
         return {name: p.value for name, p in self.parameters.items()}
 
-    def _inputs(self, X: Any) -> Array:
+    def _inputs(self, X: ArrayLike) -> Array:
         for name, p in self.parameters.items():
             if not isinstance(p, Tensor):
                 raise TypeError(
@@ -178,11 +182,11 @@ class Network:
                 )
         return as_inputs(X, self.layers[0], self.dtype)
 
-    def _examples(self, X: Any, Y: Any) -> tuple[Array, Array]:
+    def _examples(self, X: ArrayLike, Y: ArrayLike) -> tuple[Array, Array]:
         X = self._inputs(X)
         return X, as_labels(Y, self.layers[-1], X.shape[1], self.activations[-1], self.dtype)
 
-    def _arrays(self, X: Any, Y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _arrays(self, X: ArrayLike, Y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         return self._examples(*(x.value if isinstance(x, Tensor) else x for x in (X, Y)))
 
 
@@ -191,7 +195,7 @@ def _as_tensor(data: Array, name: str) -> Tensor:
     return tensor.named(tensor.name or name)
 
 
-def _count(n: Any, name: str, least: int) -> int:
+def _count(n: object, name: str, least: int) -> int:
     if isinstance(n, bool) or not isinstance(n, numbers.Real) or n % 1 or n < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, but it is {n!r}")
     return int(n)  # type: ignore[call-overload]
@@ -224,7 +228,7 @@ def _checked_activations(activations: Sequence[str] | None, layers: list[int]) -
     return names
 
 
-def _scale(init: Any, fan_in: int, activation: str) -> float:
+def _scale(init: object, fan_in: int, activation: str) -> float:
     """The standard deviation of a layer's first weights."""
     if init is None:
         init = "he" if activation in ("relu", "leaky_relu") else "xavier"

@@ -10,13 +10,15 @@ from ..engine.tensor import no_grad
 from ..extras import require
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from .model import Network
 
 GRID = 300  # points along each side of the plane
 MARKERS = "o^sDvP*X<>"  # classes differ in shape too, for readers who cannot tell the colours
 
 
-def plot_losses(losses: np.ndarray, ax: Any, **style: Any) -> Any:
+def plot_losses(losses: np.ndarray, ax: Axes | None, **style: Any) -> Axes:
     ax = _axes(ax)
     ax.plot(losses, **style)
     ax.set(xlabel="step", ylabel="loss J")
@@ -27,7 +29,7 @@ def plot_losses(losses: np.ndarray, ax: Any, **style: Any) -> Any:
     return ax
 
 
-def plot_boundary(net: Network, X: np.ndarray, Y: np.ndarray, ax: Any) -> Any:
+def plot_boundary(net: Network, X: np.ndarray, Y: np.ndarray, ax: Axes | None) -> Axes:
     binary = net.activations[-1] == "sigmoid" and net.layers[-1] == 1
     if net.layers[0] != 2 or not (binary or net.activations[-1] == "softmax"):
         raise ValueError(
@@ -49,11 +51,12 @@ def plot_boundary(net: Network, X: np.ndarray, Y: np.ndarray, ax: Any) -> Any:
         if (A.argmax(axis=0) == k).any():  # as in `predict`, a tie goes to the first class
             ax.contourf(x1, x2, lead, levels=[0, 2], colors=f"C{k}", alpha=0.2, zorder=0)
         marker = MARKERS[(k + k // 10) % len(MARKERS)]
-        ax.scatter(*X[:, labels == k], s=14, color=f"C{k}", marker=marker, label=f"class {k}")
+        points = X[:, labels == k]
+        ax.scatter(points[0], points[1], s=14, color=f"C{k}", marker=marker, label=f"class {k}")
     ax.set(xlabel="$x_1$", ylabel="$x_2$", title=f"accuracy {net.accuracy(X, labels):.1%}")
     ax.legend(loc="upper right", fontsize="small")
     return ax
 
 
-def _axes(ax: Any) -> Any:
+def _axes(ax: Axes | None) -> Axes:
     return require("matplotlib.pyplot", "all", "plotting").subplots()[1] if ax is None else ax

@@ -35,10 +35,6 @@ class _Refused(Exception):
     """Its message continues "cannot load FILE: "."""
 
 
-class _Damaged(Exception):
-    """Its message says what is wrong with the network."""
-
-
 def write(
     path: str | os.PathLike[str],
     activations: Sequence[str],
@@ -56,7 +52,7 @@ def write(
             np.savez(file, **arrays)
             with zipfile.ZipFile(file) as archive:
                 _network(archive)  # what `read` would refuse must never replace a good file
-    except (_Damaged, _Refused) as reason:
+    except (ValueError, _Refused) as reason:
         raise ValueError(f"cannot save {path}: {reason}") from None
 
 
@@ -165,4 +161,4 @@ def _array(archive: zipfile.ZipFile, name: str, kinds: str, ndim: int) -> np.nda
 
 def _expect(holds: object, otherwise: str) -> None:
     if not holds:
-        raise _Damaged(otherwise)
+        raise ValueError(otherwise)

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..common.messages import NumericalWarning
+from ..engine.op import Array
 from ..engine.tensor import gradients_flow
 from ..frontend.interpreter import mode
 from ..frontend.tensor import Tensor
@@ -26,6 +27,8 @@ from . import passes
 from .prediction import COMPILE_SECONDS, eager_seconds
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from .model import Network
 
 OPTIMIZERS = {"sgd": (SGD, 0.1), "rmsprop": (RMSprop, 0.01), "adam": (Adam, 0.01)}  # with their lr
@@ -50,7 +53,7 @@ class History:
     backend: str  # "native", "numpy", "mixed", or "eager" for a run too short to compile
     seconds: float  # with compiling
 
-    def plot(self, ax: Any = None, **style: Any) -> Any:
+    def plot(self, ax: Axes | None = None, **style: object) -> Axes:
         """Draw the loss against the step, and return the `Axes`. `style` goes to `ax.plot`."""
         from .plots import plot_losses
 
@@ -62,14 +65,16 @@ class History:
         return f"History({len(losses):,} steps{change}, {self.seconds:.2f} s, {self.backend})"
 
 
-def trainer_for(net: Network, optimizer: Any, lr: float | None, backend: str, m: int) -> Trainer:
+def trainer_for(
+    net: Network, optimizer: str | Optimizer, lr: float | None, backend: str, m: int
+) -> Trainer:
     """A trainer that is ready to run: the last one, with its compiled code, if it still fits."""
     if backend not in ("auto", "native", "numpy"):
         raise ValueError(f'backend must be "auto", "native" or "numpy", but it is {backend!r}')
-    own = isinstance(optimizer, Optimizer)
-    if own and not set(optimizer.params) <= set(net.parameters.values()):
-        raise ValueError("the optimizer holds other parameters: make it from net.parameters")
-    if not own and optimizer not in OPTIMIZERS:
+    if isinstance(optimizer, Optimizer):
+        if not set(optimizer.params) <= set(net.parameters.values()):
+            raise ValueError("the optimizer holds other parameters: make it from net.parameters")
+    elif optimizer not in OPTIMIZERS:
         raise ValueError(
             f"unknown optimizer {optimizer!r}: use {', '.join(map(repr, OPTIMIZERS))}, or one "
             "such as tg.optim.SGD(net.parameters, lr=0.1, momentum=0.9)"
@@ -78,9 +83,9 @@ def trainer_for(net: Network, optimizer: Any, lr: float | None, backend: str, m:
     key = (optimizer, backend, net.l2 / m, *net.activations, *map(id, net.parameters.values()))
     last = _trainers.get(net)
     if last is None or last.key != key:
-        updater = optimizer if own else OPTIMIZERS[optimizer][0](net.parameters)
-        last = _trainers[net] = Trainer(key, net, updater, backend, net.l2 / m)
-    if not own:
+        made = OPTIMIZERS[optimizer][0](net.parameters) if isinstance(optimizer, str) else optimizer
+        last = _trainers[net] = Trainer(key, net, made, backend, net.l2 / m)
+    if isinstance(optimizer, str):  # it starts afresh
         lr = OPTIMIZERS[optimizer][1] if lr is None else lr
         for tensor in last.optimizer_state:
             tensor.value = 0
@@ -93,7 +98,7 @@ class Trainer:
     """The training step of one network with one optimizer."""
 
     def __init__(
-        self, key: Any, net: Network, optimizer: Optimizer, backend: str, decay: float
+        self, key: object, net: Network, optimizer: Optimizer, backend: str, decay: float
     ) -> None:
         self.key, self.optimizer, self.backend = key, optimizer, backend
         self.parameters = parameters = dict(net.parameters)
@@ -103,7 +108,7 @@ class Trainer:
         self.eager_seconds = 0.0
         activations = tuple(net.activations)
 
-        def step(X: Any, Y: Any, batches: Any = None) -> Tensor:
+        def step(X: Array, Y: Array, batches: Array | None = None) -> Tensor:
             if batches is not None:
                 batch = batches[counter]
                 X, Y = X[:, batch], Y[:, batch]

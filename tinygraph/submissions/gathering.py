@@ -5,6 +5,7 @@ Checked code never opens these folders. It is handed the text that is gathered h
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import io
@@ -12,7 +13,7 @@ import os
 import posixpath
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,36 +25,29 @@ MAX_ZIP_BYTES = 2_000_000_000  # of the scripts, notebooks and inner zip files i
 MAX_ZIP_FILES = 20_000
 MAX_ZIP_DEPTH = 3  # a course platform's export holds the learners' own zip files
 MAX_HELPERS = 50
-LINK = "it is a link, which could lead to any file"
 IMPORT = re.compile(r"^[ \t]*(?:from +(\.*)([\w.]*) +)?import +([\w., ]+|\*|\()", re.MULTILINE)
 
-Reader = Callable[[], bytes]  # raises Unusable
+Reader = Callable[[str], bytes]  # gives the file at a path, or raises Unusable
 
 
 @dataclass
 class HandIn:
     name: str  # as it is shown
-    path: str  # its key in `around`
-    around: Callable[[str], Reader | None]  # the files that it may import
+    path: str
+    read: Reader  # for this file and those that it may import
     named: bool = False  # on the command line, not found in a folder
 
     def sources(self) -> dict[str, dict[int, str]]:
         """Its own code first, and then that of the modules beside it that it imports."""
-        read = self.around(self.path)
-        assert read
-        found, paths = {self.path: cells_of(self.path, read())}, [self.path]
+        if self.name.lower().endswith(OTHER_ARCHIVES):
+            raise Unusable("this kind of archive is not read: unpack it, or hand in a .zip")
+        found, paths = {self.path: cells_of(self.path, self.read(self.path))}, [self.path]
         for path in paths:
             for wanted in _imported(path, "\n".join(found[path].values())):
-                if (
-                    wanted not in found
-                    and len(found) <= MAX_HELPERS
-                    and (read := self.around(wanted))
-                ):
-                    try:
-                        found[wanted] = cells_of(wanted, read())
-                    except Unusable:
-                        continue
-                    paths.append(wanted)
+                if wanted not in found and len(found) <= MAX_HELPERS:
+                    with contextlib.suppress(Unusable):
+                        found[wanted] = cells_of(wanted, self.read(wanted))
+                        paths.append(wanted)
         return found
 
 
@@ -114,26 +108,21 @@ def _on_disk(path: Path, named: bool) -> Iterator[HandIn]:
     while home != home.parent and (home.parent / "__init__.py").exists():
         home = home.parent
 
-    def around(other: str) -> Reader | None:
-        if other == full:
-            return _refusal(LINK) if os.path.islink(full) else lambda: _read(full)
-        is_near = os.path.isfile(other) and Path(other).resolve().is_relative_to(home)
-        return (lambda: _read(other)) if is_near else None
+    def read(name: str) -> bytes:
+        try:
+            if os.path.islink(full) or not Path(os.path.realpath(name)).is_relative_to(home):
+                raise Unusable("it is a link, which could lead to any file")
+            if not os.path.isfile(name):
+                raise Unusable("it is not a regular file")
+            with open(name, "rb") as file:
+                return _within_limit(file.read(MAX_FILE_BYTES + 1))
+        except OSError as error:
+            raise Unusable(f"it cannot be read: {error.strerror}") from None
 
     if path.name.lower().endswith(".zip") and not os.path.islink(full):
         yield from _in_zip(str(path), path, Allowance(MAX_ZIP_FILES, MAX_ZIP_BYTES), 1)
     else:
-        yield HandIn(str(path), full, _archive(path.name) or around, named)
-
-
-def _read(name: str) -> bytes:
-    try:
-        if not os.path.isfile(name):
-            raise Unusable("it is not a regular file")
-        with open(name, "rb") as file:
-            return _within_limit(file.read(MAX_FILE_BYTES + 1))
-    except OSError as error:
-        raise Unusable(f"it cannot be read: {error.strerror}") from None
+        yield HandIn(str(path), full, read, named)
 
 
 def _within_limit(content: bytes) -> bytes:
@@ -142,16 +131,8 @@ def _within_limit(content: bytes) -> bytes:
     return content
 
 
-def _refusal(reason: str) -> Reader:
-    def refuse() -> bytes:
-        raise Unusable(reason)
-
-    return refuse
-
-
-def _archive(name: str) -> Callable[[str], Reader] | None:
-    reason = "this kind of archive is not read: unpack it, or hand in a .zip"
-    return (lambda _: _refusal(reason)) if name.lower().endswith(OTHER_ARCHIVES) else None
+def _refuse(reason: str, path: str) -> bytes:
+    raise Unusable(reason)
 
 
 @dataclass
@@ -162,7 +143,9 @@ class Allowance:
     size: int
 
 
-def _in_zip(name: str, content: Path | Reader, left: Allowance, depth: int) -> Iterator[HandIn]:
+def _in_zip(
+    name: str, content: Path | Callable[[], bytes], left: Allowance, depth: int
+) -> Iterator[HandIn]:
     """Nothing is unpacked to disk, so the names inside lead nowhere."""
     try:
         if depth > MAX_ZIP_DEPTH:
@@ -182,30 +165,24 @@ def _in_zip(name: str, content: Path | Reader, left: Allowance, depth: int) -> I
         if not members:
             raise Unusable("it holds no .py or .ipynb file")
     except (Unusable, zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
-        reason = (
-            str(error)
-            if isinstance(error, Unusable)
-            else f"it cannot be read as a zip file: {error}"
-        )
-        yield HandIn(name, name, lambda _: _refusal(reason))
+        start = "" if isinstance(error, Unusable) else "it cannot be read as a zip file: "
+        yield HandIn(name, name, functools.partial(_refuse, f"{start}{error}"))
         return
-    readers: Mapping[str, Reader] = {
-        p: functools.partial(_unpack, archive, x) for p, x in members.items()
-    }
-    for path, read in readers.items():
+
+    def read(path: str) -> bytes:
+        if path not in members:
+            raise Unusable("it is not in the zip file")
+        try:
+            with archive.open(members[path]) as file:
+                content = file.read(MAX_FILE_BYTES + 1)
+        except Exception as error:  # each kind of compression has errors of its own
+            locked = members[path].flag_bits & 1
+            reason = "it needs a password" if locked else f"it cannot be unpacked: {error}"
+            raise Unusable(reason) from None
+        return _within_limit(content)
+
+    for path in members:
         if path.lower().endswith(".zip"):
-            yield from _in_zip(f"{name}/{path}", read, left, depth + 1)
+            yield from _in_zip(f"{name}/{path}", functools.partial(read, path), left, depth + 1)
         else:
-            yield HandIn(f"{name}/{path}", path, _archive(path) or readers.get)
-
-
-def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    try:
-        with archive.open(member) as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except Exception as error:  # each kind of compression has errors of its own
-        reason = (
-            "it needs a password" if member.flag_bits & 1 else f"it cannot be unpacked: {error}"
-        )
-        raise Unusable(reason) from None
-    return _within_limit(content)
+            yield HandIn(f"{name}/{path}", path, read)

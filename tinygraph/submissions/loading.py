@@ -4,7 +4,6 @@ This runs the learner's code.
 """
 
 from __future__ import annotations
-import __future__
 
 import ast
 import builtins
@@ -14,7 +13,6 @@ import posixpath
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +20,7 @@ from ..checking.code.roles import LEARNED, role_of
 from ..checking.code.source import is_their_function, methods
 from ..checking.code.watching import FAILURES, TooLong, Watch
 from .gathering import candidates
-from .reading import Broken, Statement, read
+from .reading import Broken, Statement, compiled, read
 from .slicing import DEFINITIONS, Piece, needed_for, pieces_of
 
 MOST_LINES = 30_000  # of one top-level statement; a longer one trains or prepares data
@@ -34,14 +32,14 @@ Sources = Mapping[str, dict[int, str]]  # the cells of each file, by its path
 class Inert:
     """Stands in for plots, progress bars and absent base classes, which change no gradient."""
 
-    def __init__(self, *args: Any, **kwargs: object) -> None:
-        self._items = args[0] if args else (self, self)
+    def __init__(self, items: Iterable[object] | int | None = None, /, *_: object, **__: object):
+        self._items = (self, self) if items is None else items
 
     def __iter__(self) -> Iterator[object]:
         return iter(range(self._items) if isinstance(self._items, int) else self._items)
 
     def __call__(self, *args: object, **kwargs: object) -> object:
-        return args[0] if args and is_their_function(args[0]) else Inert(*args)
+        return args[0] if args and is_their_function(args[0]) else Inert(*args)  # type: ignore[arg-type]
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
@@ -142,7 +140,7 @@ class Program:
                     raise self._hopeless[piece]
                 self.scope["__name__"] = "__main__" if self.is_main(piece) else self.module.__name__
                 with Watch(MOST_LINES):
-                    exec(compiled(piece.item.node, piece.item.origin), self.scope)
+                    exec(compiled(*piece.item), self.scope)
             except FAILURES as error:
                 fine = False
                 self.errors |= dict.fromkeys(piece.binds, error)
@@ -212,11 +210,3 @@ class Program:
         return [
             p for p in pieces if not any(m.partition(".")[0] in FOR_DATA for m in modules(p.bare))
         ]
-
-
-@functools.lru_cache(4096)
-def compiled(node: ast.stmt | ast.Module, origin: str) -> types.CodeType:
-    tree = node if isinstance(node, ast.Module) else ast.Module([node], [])
-    # Annotations stay unevaluated: they may name what was not imported.
-    flags = __future__.annotations.compiler_flag
-    return compile(ast.fix_missing_locations(tree), origin, "exec", flags, True)

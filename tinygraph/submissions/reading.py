@@ -1,9 +1,11 @@
 """A script or a notebook as a list of top-level statements. Nothing is run here."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import codecs
+import functools
 import io
 import json
 import linecache
@@ -11,6 +13,7 @@ import re
 import textwrap
 import tokenize
 import warnings
+from types import CodeType
 from typing import NamedTuple
 
 MAX_FILE_BYTES = 50_000_000  # of a notebook, which also holds its plots
@@ -75,6 +78,14 @@ def read(cells: dict[int, str], origin: str = "<submission>") -> list[Statement 
         if not (n and SKIPPED_CELL.match(source))
         for item in _parse(textwrap.dedent(source), f"<cell {n}>" if n else origin)
     ]
+
+
+@functools.lru_cache(4096)
+def compiled(node: ast.stmt | ast.Module, origin: str) -> CodeType:
+    tree = node if isinstance(node, ast.Module) else ast.Module([node], [])
+    # Annotations stay unevaluated: they may name what was not imported.
+    flags = __future__.annotations.compiler_flag
+    return compile(ast.fix_missing_locations(tree), origin, "exec", flags, True)
 
 
 def _decoded(content: bytes, encoding: str = "utf-8") -> str:

@@ -8,18 +8,21 @@ from __future__ import annotations
 import ast
 import bisect
 import builtins
+import contextlib
 import copy
+import dis
 import functools
+import inspect
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import CodeType
 
-from .reading import Broken, Statement, Unusable
+from .reading import Broken, Statement, Unusable, compiled
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")  # these run where they stand
 BLOCKS = (ast.If, ast.Try, ast.With, ast.For)
 MUTATORS = {"append", "extend", "insert", "update", "setdefault"}
 BUILDS = re.compile("add|init|build|compile|use|set")  # methods that put a network together
@@ -43,17 +46,15 @@ class Piece:
         """The names that it reads as it runs, and those that its functions read when called."""
         found: tuple[set[str], set[str]] = set(), set()
         if isinstance(self.item, Statement):
-            _collect_reads(self.item.node, *found)
+            with contextlib.suppress(SyntaxError):  # it is raised again if the piece is run
+                _collect_reads(compiled(*self.item), *found)
         return found
 
 
 def pieces_of(items: Sequence[Statement | Broken]) -> list[Piece]:
     pieces = [piece for item in items for piece in _pieces(item)]
     declared = {
-        piece.bare.name: {
-            n for x in ast.walk(piece.bare) if isinstance(x, ast.Global) for n in x.names
-        }
-        & _stored(piece.bare)
+        piece.bare.name: _globals_set(piece.bare)
         for piece in pieces
         if isinstance(piece.bare, ast.FunctionDef)
     }
@@ -178,50 +179,21 @@ def _binds(node: ast.stmt) -> set[str]:
     return names - {"np"} if isinstance(node, ast.Expr) else names
 
 
-def _collect_reads(node: ast.AST, now: set[str], later: set[str]) -> None:
-    """Add the global names that `node` reads."""
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-        now.add(node.id)
-    elif isinstance(node, SCOPES):
-        defaults = [*node.args.defaults, *filter(None, node.args.kw_defaults)]
-        for outer in (*getattr(node, "decorator_list", ()), *defaults):
-            _collect_reads(outer, now, later)
-        inside: set[str] = set()
-        for part in node.body if isinstance(node.body, list) else [node.body]:
-            _collect_reads(part, inside, inside)
-        later |= inside - _locals(node)
-    elif isinstance(node, COMPREHENSIONS):
-        inside = set()
-        for child in ast.iter_child_nodes(node):
-            _collect_reads(child, inside, later)
-        now |= inside - {name for loop in node.generators for name in _stored(loop.target)}
-        _collect_reads(node.generators[0].iter, now, later)
-    else:
-        if isinstance(node, ast.AugAssign):
-            now |= _stored(node.target)
-        inside = set()
-        for child in ast.iter_child_nodes(node):
-            if child is not getattr(node, "annotation", None):
-                _collect_reads(child, inside, later)
-        now |= inside - _stored(node.target) if isinstance(node, ast.For) else inside
+def _globals_set(function: ast.FunctionDef) -> set[str]:
+    inside = list(ast.walk(function))
+    stored = {n.id for n in inside if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    return stored & {name for n in inside if isinstance(n, ast.Global) for name in n.names}
 
 
-def _stored(node: ast.AST) -> set[str]:
-    names = [n for n in ast.walk(node) if isinstance(n, ast.Name)]
-    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
-
-
-def _locals(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> set[str]:
-    names = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
-    declared_global: set[str] = set()
-    nodes: list[ast.AST] = [*function.body] if isinstance(function.body, list) else [function.body]
-    for node in nodes:
-        if isinstance(node, ast.Global):
-            declared_global.update(node.names)
-        elif isinstance(node, (*DEFINITIONS, ast.Import, ast.ImportFrom)):
-            names |= _binds(node)
-        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            names.add(node.id)
-        elif not isinstance(node, (ast.Lambda, *COMPREHENSIONS)):
-            nodes += ast.iter_child_nodes(node)
-    return names - declared_global
+def _collect_reads(code: CodeType, now: set[str], later: set[str]) -> None:
+    """Add the global names that `code` reads. Python's compiler has told them from the locals."""
+    own = {"__annotations__", "__conditional_annotations__"}
+    for step in dis.get_instructions(code):
+        if step.opname == "STORE_NAME":  # such as a loop's counter, or a class's attribute
+            own.add(step.argval)
+        elif step.opname in ("LOAD_NAME", "LOAD_GLOBAL") and step.argval not in own:
+            now.add(step.argval)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            is_function = inner.co_flags & inspect.CO_NEWLOCALS and inner.co_name not in AT_ONCE
+            _collect_reads(inner, later if is_function else now, later)

@@ -17,7 +17,7 @@ from ...checking.check.trials import Call, Trial
 from ...checking.code.roles import INITIALISES, called, role_of
 from ...checking.code.source import methods, name_of, names_read, reach
 from ...checking.code.watching import FAILURES
-from ..loading import compiled
+from ..reading import compiled
 from ..slicing import Piece, needed_for
 from .finding import Finder, Plan
 from .helpers import usual_helper

@@ -9,14 +9,8 @@ import numpy as np
 
 from ...checking.check.examples import NoCall
 from ...checking.code.roles import called
+from ...network.by_hand import THROUGH_G, G
 from .supplying import FileExamples
-
-Function = Callable[[np.ndarray], np.ndarray]
-ACTIVATIONS: dict[str, tuple[Function, Function]] = {  # each with its slope, from its output
-    "sigmoid": (lambda Z: 1 / (1 + np.exp(-Z)), lambda A: A * (1 - A)),
-    "relu": (lambda Z: np.maximum(0, Z), lambda A: 1.0 * (A > 0)),
-    "tanh": (np.tanh, lambda A: 1 - A**2),
-}
 
 
 def usual_helper(name: str, examples: FileExamples) -> Callable[..., object] | None:
@@ -30,13 +24,13 @@ def usual_helper(name: str, examples: FileExamples) -> Callable[..., object] | N
     def softmax(Z: np.ndarray) -> np.ndarray:
         return np.exp(Z) / np.exp(Z).sum(0 if examples.layout[0] == "n" else -1, keepdims=True)
 
-    function, slope = ACTIVATIONS.get(stem, (softmax, None))
+    function = softmax if stem == "softmax" else G[stem]
     if not rest:
         has_cache = examples.choose("helpers return a cache", [False, True])
         return (lambda Z: (function(Z), Z)) if has_cache else function
-    if slope and rest == "backward":
-        return lambda dA, Z: dA * slope(function(Z))
-    if slope and called(rest, "grad|deriv|prime"):
+    if stem != "softmax" and rest == "backward":
+        return lambda dA, Z: THROUGH_G[stem](dA, Z, function(Z))
+    if stem != "softmax" and called(rest, "grad|deriv|prime"):
         takes_output = examples.choose(f"{name} takes the output", [False, True])
-        return slope if takes_output else lambda Z: slope(function(Z))
+        return lambda x: THROUGH_G[stem](np.array(1.0), x, x if takes_output else function(x))
     raise NoCall(f"{name} is not in the files")

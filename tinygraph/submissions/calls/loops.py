@@ -10,7 +10,7 @@ from types import FunctionType
 
 from ...checking.code.roles import LEARNED, called, role_of
 from ...checking.code.source import DEFINITIONS, name_of
-from ..loading import compiled
+from ..reading import compiled
 
 Trains = Callable[[ast.AST], bool]  # whether a statement takes a gradient or updates a weight
 
