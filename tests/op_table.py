@@ -173,7 +173,7 @@ POSITIVE, UNIT = (0.3, 2.0), (0.1, 0.9)
 # Entry by entry
 calls(numpy("negative positive abs fabs square exp exp2 expm1 sin cos arctan sinh"), "x", *UNARY)
 calls(numpy("cosh tanh arcsinh deg2rad rad2deg radians degrees sinc copy real conj"), "x", *UNARY)
-calls(numpy("sign floor ceil rint trunc fix round isfinite isinf isnan"), "x", *UNARY)
+calls(numpy("sign floor ceil rint trunc round isfinite isinf isnan"), "x", *UNARY)
 calls(numpy("log log2 log10 log1p sqrt cbrt reciprocal"), "x", *UNARY, span=POSITIVE)
 calls(numpy("tan arcsin arccos arctanh"), "x", *UNARY, span=(-0.9, 0.9))
 calls("np.arccosh", "x", *UNARY, span=(1.2, 3))

@@ -38,7 +38,7 @@ def test_arguments_by_position_and_defaults_spelled_out(expression):
     ("expression", "x"),
     [
         ("np.insert(x, 0, 2.5), np.insert(x, [1], [7])", np.uint8([3, 1, 2])),
-        ("np.linspace(x, x[::-1], 3), special.log_expit(x), np.vecdot(x, x)", np.uint8([3, 1, 2])),
+        ("np.linspace(x, x[::-1], 3), special.log_expit(x), np.vecdot(x, x)", np.uint32([3, 1])),
         ("np.quantile(x, 0.5, method='lower')", np.array([3, 1, 2, 5])),
         ("np.sum(x, initial=-1), np.prod(x, initial=3)", np.array([True, True])),
         ("np.einsum('i->', x), np.pad(x, 2, 'mean')", np.array([True, False, False])),

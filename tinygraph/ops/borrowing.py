@@ -4,7 +4,8 @@ Many of NumPy's functions are Python code that only calls others. What stops a t
 `asarray` at the top, so a copy of the function runs with an `asarray` that lets tensors through.
 
 Do not borrow code that takes a short cut for special values, as `np.gradient` does for even steps:
-its value would be right, but not its gradient.
+its value would be right, but not its gradient. NumPy's code changes, so run the op table on its
+oldest and newest versions.
 """
 
 from __future__ import annotations

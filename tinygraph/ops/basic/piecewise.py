@@ -99,7 +99,6 @@ def _nan_to_num(
 round_ = direct(np.round, 1, {"decimals": 0}, elementwise=True, differentiable=False)
 isclose = primitive(np.isclose, like=np.isclose, elementwise=True, differentiable=False)
 borrow(np.allclose, np.around)
-implements(np.fix)(np.trunc)
 
 
 @implements(np.isclose)
