@@ -228,6 +228,21 @@ def test_a_stored_gradient_that_stays_zero_does_not_pass(tmp_path):
     assert tg.check(scope["Layer"](), X).advice.startswith("db is all zeros")
 
 
+def test_a_transposed_gradient_is_not_left_out_of_the_verdict():
+    def backward(dout, cache):
+        dz = dout * (1 - np.tanh(cache[2]) ** 2)
+        return dz.T @ cache[0], dz.sum(axis=0)
+
+    assert tg.check(tanh_layer, backward, X, W, B).advice.startswith("dw has shape (3, 4)")
+
+
+def test_other_ways_to_take_the_arguments():
+    assert tg.check(lambda p: p[0] ** 2 * p[1], lambda p: (2 * p[0] * p[1], p[0] ** 2), (1.0, 2.0))
+    assert tg.check(softmax_loss, lambda *args: softmax_gradient(*args), W, X, LABELS, 0.1)
+    assert tg.check(lambda z: np.tanh(z), lambda a: 1 - a**2, B)
+    assert not tg.check(lambda z: np.tanh(z), lambda x: 1 - x**2, B)
+
+
 def test_a_lambda_has_a_line():
     assert "3 * x" in tg.check(lambda x: x @ x, lambda x: 3 * x, B).place.text
 

@@ -65,7 +65,7 @@ def failed(attempt: Attempt, own_fault: bool) -> Checked:
     assert attempt.error
     if (report := mended([*attempt.plainest, attempt])) is not None:
         return report
-    report = crashed(attempt.error, own_fault)
+    report = crashed(attempt.error, own_fault and bool(last_line(attempt.error)))
     report.notes += attempt.examples.notes
     if attempt.is_sure:
         report.failure, report.rows = None, [not_computed(report, "shape")]

@@ -35,13 +35,15 @@ def variables(trial: Trial) -> dict[Path, np.ndarray]:
     found: dict[Path, np.ndarray] = {}
     seen = set()
     inputs = numbers(trial.state)
+    has_arrays = any(map(np.ndim, inputs.values()))  # then a number in a dict is only a setting
     for path in sorted(inputs, key=lambda path: (path[0] == "globals", path[0] == "self")):
         x, role = inputs[path], role_at(path)
         if isinstance(x, np.ndarray):
             is_input = (x.dtype.kind == "f" or is_learned(path)) and x.size and id(x) not in seen
             seen.add(id(x))
         else:
-            is_input = role in ("weight", "bias") or (isinstance(x, float) and len(path) == 1)
+            is_setting = path[1:] and (has_arrays or path[0] in ("self", "globals"))
+            is_input = role in ("weight", "bias") or (isinstance(x, float) and not is_setting)
             is_input &= not (isinstance(x, int) and path[-1] in ("B", "W") and x > 1)  # sizes
         if is_input and role != "gradient" and not isinstance(x, bool):
             found[path] = np.asarray(x, float)
@@ -185,14 +187,16 @@ def _by_position(
     free = [p for p in free if role_at(p) not in ("rate", "penalty", "keep", "labels")]
     if len(left) == len(free) and not any(fits(claimed[left[0]], inputs[p]) for p in free[1:]):
         return dict(zip(free, left))  # in their order, though some have the wrong shape
+
+    def is_misshapen(at: Path, path: Path) -> bool:
+        """Whether it is a weight's gradient by its name, or but for a transpose."""
+        is_named = role_at(at) == "gradient" and role_of(subject(str(at[-1]))) == role_at(path)
+        return is_learned(path) and (is_named or fits(claimed[at].T, inputs[path]))
+
     pairs: dict[Path, Path] = {}
-    for at in left:
-        fitting = [p for p in free if p not in pairs and fits(claimed[at], inputs[p])]
-        pairs |= dict.fromkeys(fitting[:1], at)
-    for role in "weight", "bias":  # one that is named as a bias's and fits none has the wrong shape
-        misfits = [at for at in left if at not in pairs.values() and role_at(at) == "gradient"]
-        misfits = [at for at in misfits if role_of(subject(str(at[-1]))) == role]
-        pairs |= zip([p for p in free if p not in pairs and role_at(p) == role], misfits)
+    for suits in lambda at, path: fits(claimed[at], inputs[path]), is_misshapen:
+        for at in [at for at in left if at not in pairs.values()]:
+            pairs |= dict.fromkeys([p for p in free if p not in pairs and suits(at, p)][:1], at)
     return pairs
 
 

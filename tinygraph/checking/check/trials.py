@@ -97,6 +97,8 @@ class Trial:
             return run([call.function for call in self.calls], values)
 
     def _invoke(self, call: Call, values: Values, function: Callable[..., object]) -> object:
+        if call is not self.calls[0] and str(signature(call.function)).startswith("(*args"):
+            call, self.examples.guessed = self.calls[0], True  # a decorator hides what it takes
         if call.arguments is None:
             call.arguments = self._bind(call, values)
         given = {name: get(values, path) for name, path in call.arguments.items()}
@@ -159,6 +161,8 @@ class Trial:
         first = list((self.calls[0].arguments or {}).values())[bool(self.calls[0].owner) :]
         if not named and call.job == "backward" and self._takes_the_same(call, len(first)):
             named = first[position : position + 1]
+            if len(first) == 1 and called(p.name, "^([ashy]$|out|act|sig)"):
+                named += self.outputs(values)[:1]  # a slope in terms of the activation's output
         outputs: list[Path | str] = [*self.outputs(values)]
         if role == "labels" and (named or alike or p.default is p.empty or p.default is None):
             known = [path for path in named + alike if role_at(path) == "labels"][:1] or named[:1]
