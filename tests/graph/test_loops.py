@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tinygraph as tg
-from tinygraph.graph.loops import find_loops, map_numbers, same_place, same_shapes
+from tinygraph.graph.loops import find_loops, same_shapes
 from tinygraph.graph.routed import as_written, history
+from tinygraph.source.sites import place_key
 
 rng = np.random.default_rng(0)
 
@@ -19,28 +20,19 @@ def new(*shape):
 def run_again(loop):
     """From the body and the description alone: every iteration must give its recorded values."""
     position_of, results = {node: j for j, node in enumerate(loop.body)}, []
-    for turn, counters in enumerate(np.ndindex(loop.grid)):
-
-        def now(series, turn=turn, counters=counters):
-            if series.steps is None:
-                return series.values[turn]
-            return series.values[0] + int(np.dot(series.steps, counters))
+    for turn, nodes in enumerate(loop.iterations):
 
         def argument(slot, x, turn=turn):
             if carried := loop.carried.get(slot):
                 if turn < carried.lag:
                     return carried.initial[turn].value
                 return results[turn - carried.lag][carried.position]
-            if slot in loop.numbers:
-                return now(loop.numbers[slot])
             outside = loop.inputs[slot][turn] if slot in loop.inputs else loop.invariant.get(slot)
             return outside.value if outside else results[turn][position_of[x]]
 
         results.append([])
         for j, node in enumerate(map(as_written, loop.body)):
-            numbers, settings = map(now, loop.settings.get(j, ())), node.settings
-            if j in loop.settings:
-                settings = map_numbers(lambda _, numbers=numbers: next(numbers), settings)
+            settings = as_written(nodes[j]).settings
             args = [argument((j, k), x) for k, x in enumerate(node.args)]
             results[turn].append(node.op.forward(*args, **settings))
             np.testing.assert_allclose(
@@ -51,8 +43,12 @@ def run_again(loop):
         run_again(inner)
 
 
-def loops_of(J, **options):
-    loops = find_loops(history([J.node]), written=True, **options)
+def same_place(node):
+    return place_key(node.place)
+
+
+def loops_of(J, key=lambda node: (same_place(node), same_shapes(node))):
+    loops = find_loops(history([J.node]), key, written=True)
     for loop in loops:
         run_again(loop)
     return loops
@@ -86,20 +82,19 @@ def lstm(W, steps):
 
 def test_runge_kutta():
     (loop,) = loops_of(runge_kutta(theta := new(2), 30))
-    assert loop.grid == (30,) and not loop.inputs and not loop.settings
+    assert len(loop.iterations) == 30
     assert {(x.position, x.lag) for x in loop.carried.values()} == {(len(loop.body) - 1, 1)}
     assert loop.outputs == {len(loop.body) - 1: [29]}
     assert theta.node in loop.invariant.values()
-    assert [x.values[2] for x in loop.numbers.values()] == pytest.approx([0.02, 0.025, 0.025, 0.03])
+    assert [x[2].value for x in loop.inputs.values()] == pytest.approx([0.02, 0.025, 0.025, 0.03])
 
 
 def test_an_lstm_and_the_loop_over_its_gates():
     (loop,) = loops_of(lstm(new(12, 5), 20))
-    assert loop.grid == (20,) and len({x.position for x in loop.carried.values()}) == 2
-    assert [x.steps for x in loop.settings[0]] == [(1,)]  # the t of x[t]
+    assert len(loop.iterations) == 20 and len({x.position for x in loop.carried.values()}) == 2
     assert list(loop.outputs.values()) == [list(range(20))]
     (gates,) = loop.inner
-    assert gates.grid == (3,) and [x.steps for x in gates.settings[0]] == [(3,), (3,)]
+    assert len(gates.iterations) == 3
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -109,9 +104,10 @@ def test_a_naive_convolution_is_one_loop_over_a_grid(stride):
         window = x[n, :, i * stride : i * stride + 3, j * stride : j * stride + 3]
         out[n, f, i, j] = np.sum(window * w[f])
     (loop,) = loops_of(np.sum(out**2))
-    assert loop.grid == out.shape and not loop.carried
-    rows, columns = (0, 0, stride, 0), (0, 0, 0, stride)
-    assert [x.steps for x in loop.settings[0]] == [(1, 0, 0, 0), rows, rows, columns, columns]
+    assert len(loop.iterations) == out.size and not loop.carried
+    text = str(tg.explain(np.sum(out**2)))
+    assert "for n, f, i, j in np.ndindex(2, 5, 3, 4):" in text
+    assert "dx[n, :, i * stride:i * stride + 3, j * stride:j * stride + 3] +=" in text
 
 
 def test_layers_of_different_widths_are_alike_by_place():
@@ -133,8 +129,8 @@ def test_nested_loops_and_loops_in_a_row():
     for k in [3, 1, 4, 1, 5]:
         total = total * k
     first, second = loops_of(total)
-    assert first.grid == (4,) and [x.grid for x in first.inner] == [(5,)] and not first.inputs
-    assert list(second.numbers.values()) == [([3, 1, 4, 1, 5], None)]
+    assert [len(x.iterations) for x in (first, *first.inner)] == [4, 5] and not first.inputs
+    assert [[x.value for x in xs] for xs in second.inputs.values()] == [[3, 1, 4, 1, 5]]
 
 
 def test_a_lag_of_two_and_a_first_iteration_that_all_others_read():
@@ -145,7 +141,7 @@ def test_a_lag_of_two_and_a_first_iteration_that_all_others_read():
     ys = [new()]
     for _ in range(8):
         ys.append(ys[-1] * ys[min(1, len(ys) - 1)])
-    assert loops_of(ys[-1])[-1].grid == (7,)
+    assert len(loops_of(ys[-1])[-1].iterations) == 7
 
 
 @pytest.mark.parametrize(("f", "shape"), [(runge_kutta, (2,)), (lstm, (12, 5))])

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from formula_checks import execute
+from formula_checks import check, execute
 from test_pictures import GALLERY, cards, shapes
 
 import tinygraph as tg
@@ -177,3 +177,64 @@ def test_every_step_of_a_random_loop_has_a_card_and_every_use_an_arrow(seed):
             near += [y for source in near[1:] for y in plan.sources.get(source, ())]
             is_stood_for = any(x in getattr(y, "steps", ()) for y in near)
             assert plan.card_of[x] in near or is_stood_for or type(user).__name__ == "Fold"
+
+
+@pytest.mark.parametrize(
+    ("loop", "last"),
+    [
+        ("for t in range(12): h = np.tanh(W @ h)", "h[11]"),
+        ("for _ in range(12): h = np.tanh(W @ h)", "h[12]"),
+        ("for x in np.ones((12, 2)): h = np.tanh(W @ h + x)", "h[11]"),
+        ("for t in reversed(range(12)): h = np.tanh(W @ h)", "h[0]"),
+        ("hs = {0: h}\nfor t in range(12): hs[t + 1] = np.tanh(W @ hs[t])", "hs[12]"),
+    ],
+)
+def test_the_picture_the_page_and_explain_call_a_turn_by_one_name(loop, last):
+    start = "W, h = tg.parameter(np.eye(2)), np.arange(2.0)"
+    J = execute(f"{start}\n{loop}\nJ = np.sum({'hs[12]' if 'hs' in loop else 'h'}**2)")["J"]
+    drawing, d = tg.draw(J), tg.explain(J)
+    assert cards(drawing)["J"].startswith(f"J = sum({last}**2)")
+    assert f"Forward: {last}</h1>" in drawing.steps().html
+    assert f" = 2 * {last}\n" in str(d)
+    assert np.sum(eval(last, d.namespace) ** 2) == J.item()
+
+
+def test_python_numbers_that_change_with_the_turn_keep_their_name():
+    program = """
+w, loss = tg.parameter(0.3), 0
+for x, y in zip([0.5, -2.0, 1.5, 3.0], [1.0, -1.0, -1.0, 1.0]):
+    out = np.tanh(w * x)
+    loss = loss + (out - y) ** 2
+"""
+    assert "dout[i] = 2 * (out[i] - y[i])" in card(tg.draw(execute(program)["loss"]), "out[i] =")
+
+
+def test_one_list_that_is_read_at_two_places_has_one_name():
+    program = """
+A, score, tags = tg.parameter(np.eye(3)), 0, [0, 1, 1, 2, 0, 2]
+for t in range(1, 6):
+    pair = np.exp(A[tags[t - 1], tags[t]])
+    score = score + pair**2
+"""
+    score = execute(program)["score"]
+    assert "dA[tags[t-1], tags[t]] +=" in cards(tg.draw(score))["A"]
+    assert "dA[tags[t - 1], tags[t]] +=" in str(check(score))
+
+
+def test_a_stacked_rnn_is_one_loop_over_time():
+    program = """
+Ws, hs = [tg.parameter(np.eye(2) * k) for k in (0.5, 0.7, 0.9)], [np.arange(2.0)] * 3
+for t in range(8):
+    x = np.arange(2.0) * t
+    for l in range(3):
+        x = hs[l] = np.tanh(Ws[l] @ hs[l] + x)
+J = np.sum(np.stack(hs))
+"""
+    J = execute(program)["J"]
+    assert heading(tg.draw(J)) == ["8 times, for t = 0 … 7"]
+    assert str(check(J)).count("for ") == 1
+
+
+def test_a_long_list_shows_its_ends():
+    text = cards(tg.draw(recurrent_graph(12)[-1]))["out"]
+    assert text.startswith("out = stack([h[0], h[1], …, h[11]], axis=0)")

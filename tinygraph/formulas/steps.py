@@ -76,6 +76,10 @@ class Step:
         nodes = topological_order([self.forward]) if self.forward else []
         return [self.by_symbol[node] for node in nodes if node in self.by_symbol]
 
+    def rename(self, name: str) -> None:
+        """For showing only: its identifier and its key stay."""
+        self.symbol.typed, self.gradient_symbol.typed = name, f"d{name}"
+
     def __repr__(self) -> str:
         return f"<step {self.name}>"
 
@@ -115,7 +119,9 @@ class Steps:
         self._all_double = floats <= {np.dtype(float)}
 
         variables = [x for x in history(naming.operands.values()) if isinstance(x, Plain)]
-        self._choose([x for x in written if not x.weak], every_op, names or {})
+        self._choose(
+            [x for x in written if not x.weak or x in (names or ())], every_op, names or {}
+        )
         self._add_operands_data(variables)
         self._name("J" if upstream is None else "out")
         self.upstream = None if upstream is None else self.step_of[self.root].gradient_symbol
@@ -217,9 +223,10 @@ class Steps:
         self._steps.sort(key=lambda s: min(s.node.serial, first_use.get(s, s.node.serial)))
 
     def _add(self, t: Node, name: str | None) -> Step:
-        step = Step([t], name or "", name is not None, t.value, self.naming.spellings.get(t, ()))
+        value = np.asarray(t.value)[()] if t.weak else t.value
+        step = Step([t], name or "", name is not None, value, self.naming.spellings.get(t, ()))
         self._steps.append(step)
-        now = t if t.op else tensor_of(t).node
+        now = t if t.op or t.weak else tensor_of(t).node
         if now is not t and not same_bits(t.value, now.value):
             self.updated.append(step)
         return step
@@ -386,7 +393,7 @@ class Steps:
     def leaf(self, x: Node) -> Node:
         """The expression for a number or a leaf."""
         step = self.step_of.get(x)
-        if step and step.value is x.value:
+        if step and (step.value is x.value or x.weak):
             return step.symbol
         if x in self._leaves:
             return self._leaves[x]

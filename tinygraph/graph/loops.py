@@ -7,15 +7,13 @@ made, and describes each as one body and what changes from one iteration to the 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from ..common.data import Data, same_bits
-from ..engine.node import Node, Shape
+from ..engine.node import Node
 from ..engine.op import Settings
-from ..source.sites import place_key
 from .build import settings_key
 from .routed import as_written
 
@@ -25,28 +23,9 @@ Run: TypeAlias = tuple[int, int, int]  # start, end and period of a stretch that
 CONTEXTS = 6  # a node is told from others like it by up to 2**5 nodes that follow it
 
 
-def same_place(node: Node) -> Hashable:
-    """A key for `find_loops` under which layers of different widths are alike."""
-    return place_key(node.place)
-
-
 def same_shapes(node: Node) -> Hashable:
     """A key for nodes that have no places of their own, as in a recorded backward pass."""
     return tuple([(x.shape, x.dtype, x.weak) for x in (node, *as_written(node).args)])
-
-
-def same_place_and_shapes(node: Node) -> Hashable:
-    return same_place(node), same_shapes(node)
-
-
-class Series(NamedTuple):
-    """A number's value in each iteration.
-
-    If it is affine, it is `values[0] + sum(steps[k] * counter[k])`, for the counters of the grid.
-    """
-
-    values: Sequence[float]
-    steps: tuple[int, ...] | None
 
 
 class Carried(NamedTuple):
@@ -59,20 +38,16 @@ class Carried(NamedTuple):
 
 @dataclass
 class Loop:
-    """An argument in the body is an earlier node of the body, or is in one of the first four dicts.
+    """An argument in the body is an earlier node of the body, or is in one of the first 3 dicts.
 
-    Nested loops with no ops between them, as in a naive convolution, are one loop over a `grid`.
+    Nested loops with no ops between them, as in a naive convolution, are one loop.
     """
 
     iterations: list[Sequence[Node]]  # of equal length, and alike position by position
     carried: dict[Slot, Carried] = field(default_factory=dict)
     invariant: dict[Slot, Node] = field(default_factory=dict)  # from outside, always the same
     inputs: dict[Slot, list[Node]] = field(default_factory=dict)  # from outside, one each time
-    numbers: dict[Slot, Series] = field(default_factory=dict)  # Python numbers that vary
-    # Where settings vary, all their numbers, in the order in which `map_numbers` visits them.
-    settings: dict[int, list[Series]] = field(default_factory=dict)
     outputs: dict[int, list[int]] = field(default_factory=dict)  # the iterations used afterwards
-    grid: Shape = ()  # the counters' lengths, outermost first; their product counts the iterations
     inner: list[Loop] = field(default_factory=list)  # the loops within the first iteration
 
     @property
@@ -82,22 +57,18 @@ class Loop:
 
 def find_loops(
     nodes: Iterable[Node],
-    key: Callable[[Node], Hashable] = same_place_and_shapes,
-    results: Iterable[Node] = (),
+    key: Callable[[Node], Hashable],
     written: bool = False,
     least: int = 2,
 ) -> list[Loop]:
     """The outermost loops of at least `least` iterations, in order. `nodes` come oldest first.
 
     Nodes are alike if they have the same `key`, the same op, and settings that differ only in their
-    numbers. The last node and the `results` count as used afterwards. With `written`, a stable
-    route is taken as the user wrote it, as in `history`. An iteration that differs, as the first
-    and the last often do, stays outside its loop.
+    numbers. With `written`, a stable route is taken as the user wrote it, as in `history`. An
+    iteration that differs, as the first and the last often do, stays outside its loop.
     """
     steps = [node for node in nodes if node.args]
-    return _Search(steps, key, [*results, *steps[-1:]], written, max(least, 2)).within(
-        0, len(steps)
-    )
+    return _Search(steps, key, written, least).within(0, len(steps))
 
 
 def map_numbers(function: Callable[[float], object], setting: Any) -> Any:
@@ -113,32 +84,15 @@ def map_numbers(function: Callable[[float], object], setting: Any) -> Any:
     return setting
 
 
-def series(values: Sequence[float], grid: Shape) -> Series:
-    """One number for each iteration, with its steps if it is affine on the grid."""
-    if any(type(x) is not int for x in values):
-        return Series(values, None)  # `t * dt` rounds in its own way
-    strides = [math.prod(grid[k + 1 :]) for k in range(len(grid))]
-    steps = tuple([int(values[stride] - values[0]) for stride in strides])
-    expected = [values[0]]
-    for n, step in zip(grid, steps):
-        expected = [x + i * step for x in expected for i in range(n)]
-    return Series(values, steps if expected == list(values) else None)
-
-
 class _Search:
     def __init__(
-        self,
-        nodes: list[Node],
-        key: Callable[[Node], Hashable],
-        results: list[Node],
-        written: bool,
-        least: int,
+        self, nodes: list[Node], key: Callable[[Node], Hashable], written: bool, least: int
     ) -> None:
         self.nodes, self.least = nodes, least
         self.ops = [*map(as_written, nodes)] if written else nodes
         self.index = {node: i for i, node in enumerate(nodes)}
         self.last_use = {x: i for i, op in enumerate(self.ops) for x in op.args}
-        self.last_use.update(dict.fromkeys(results, len(nodes)))
+        self.last_use.update(dict.fromkeys(nodes[-1:], len(nodes)))
         self.kinds = _numbered(
             (key(node), op.op, len(op.args), _without_numbers(op.settings))
             for node, op in zip(nodes, self.ops)
@@ -196,8 +150,6 @@ class _Search:
     def _describe(self, start: int, period: int, count: int) -> Loop:
         end = start + count * period
         loop = Loop([self.nodes[i : i + period] for i in range(start, end, period)])
-        numbers: dict[Slot, list[float]] = {}
-        settings: dict[int, list[tuple[float, ...]]] = {}
         for position in range(period):
             column = self.ops[start + position : end : period]
             for k, args in enumerate(zip(*[op.args for op in column])):
@@ -207,20 +159,11 @@ class _Search:
                         loop.carried[position, k] = Carried(origin, lag, [*args[:lag]])
                 elif all(_is_same(x, args[0]) for x in args):
                     loop.invariant[position, k] = args[0]
-                elif all(x.weak and not x.args and x.value is not None for x in args):
-                    numbers[position, k] = [x.value for x in args]
                 else:
                     loop.inputs[position, k] = [*args]
-            if column[0].settings and len(set(rows := [_numbers_of(op) for op in column])) > 1:
-                settings[position] = [*zip(*rows)]
             nodes = self.nodes[start + position : end : period]
             if used := [turn for turn, x in enumerate(nodes) if self.last_use.get(x, 0) >= end]:
                 loop.outputs[position] = used
-
-        columns = [*numbers.values(), *[x for xs in settings.values() for x in xs]]
-        loop.grid = grid_of(columns, count)
-        loop.numbers = {slot: series(x, loop.grid) for slot, x in numbers.items()}
-        loop.settings = {i: [series(x, loop.grid) for x in xs] for i, xs in settings.items()}
         loop.inner = self.within(start, start + period)
         return loop
 
@@ -255,35 +198,8 @@ def repeats(kinds: list[int], least: int) -> set[Run]:
     return runs
 
 
-def grid_of(varying: Sequence[Sequence[float]], count: int) -> Shape:
-    """The lengths of nested counters in which the integers are affine; else just the count."""
-    integers = [x for x in varying if all(type(n) is int for n in x)]
-    grid: Shape = ()
-    stride = 1
-    while (left := count // stride) > 1:
-        # A counter starts again where a number first leaves its line.
-        n = next(
-            (
-                i
-                for i in range(2, left)
-                if any(x[i * stride] - x[0] != i * (x[stride] - x[0]) for x in integers)
-            ),
-            left,
-        )
-        if left % n:
-            return (count,)
-        grid, stride = (n, *grid), stride * n
-    return grid if all(series(x, grid).steps is not None for x in integers) else (count,)
-
-
 def _without_numbers(settings: Settings) -> Hashable:
     return settings_key(map_numbers(lambda _: 0, settings)) if settings else None
-
-
-def _numbers_of(node: Node) -> tuple[float, ...]:
-    found: list[float] = []
-    map_numbers(found.append, node.settings)
-    return tuple(found)
 
 
 def _is_same(a: Node, b: Node) -> bool:

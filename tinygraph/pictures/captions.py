@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -31,10 +31,8 @@ MOST_OPS = 100
 LINES = 5  # statements on a card
 WRITES = ("scatter", "setitem", "setitems")
 TERMS = 8  # a long sum of more shows its first term, and their number
-LIST = re.compile(r"(?<=\[)((?:[\w\[\]]+, ){2})(?:[\w\[\]]+, ){4,}([\w\[\]]+)")  # of seven or more
-
-Renamed = Mapping[Node, str]
-NO_NAMES: Renamed = {}
+ITEM = r"[\w′]+(?:\[[^][]*\])*"
+LIST = re.compile(rf"(?<=\[)((?:{ITEM}, ){{2}})(?:{ITEM}, ){{4,}}(?={ITEM}\])")  # of seven or more
 
 
 class Captions:
@@ -49,13 +47,12 @@ class Captions:
         self.ailments = diagnose(derivation, self.users)
 
     def name(self, step: Step) -> str:
-        return displayed(step.key[1:])
+        return displayed(step.gradient_symbol.typed[1:])
 
-    def formula(self, node: Node, brief: bool = False, names: Renamed = NO_NAMES) -> str:
+    def formula(self, node: Node, brief: bool = False) -> str:
         """NumPy text; if `brief`, without what only matters for running it."""
         if is_constant(node) and not node.shape and abs(node.value) < 1e15 and node.value % 1 == 0:
             node = constant(int(node.value))
-        node = _renamed(node, names)
         text = self._text(node, brief)
         if len(text) <= LONG and "…" not in text:
             return text
@@ -70,20 +67,20 @@ class Captions:
     def _text(self, node: Node, brief: bool) -> str:
         style = Style(MOST_OPS, typed=True, brief=brief, shaped={})  # shapes are given as numbers
         text = code(self.derivation.textbook(node), self.derivation.graph.names.supply, style)
-        return LIST.sub(r"\1…, \2", text)
+        return LIST.sub(r"\1…, ", text)
 
     def _letters(self) -> Callable[[], str]:
         letters = itertools.chain("uvw", (f"u{n}" for n in itertools.count(1)))
         return (x for x in letters if x not in self.derivation.graph.names.taken).__next__
 
-    def statements(self, target: Symbol, node: Node, names: Renamed, operator: str = "=") -> str:
+    def statements(self, line: Assign) -> str:
         """A card's formula. One that writes at an index takes several lines: `dW[x] += dout`."""
-        name = names[target]
+        whole, node, operator = line
+        name = self.formula(whole)
         writes = [x for x in topological_order([node]) if op_name(x) in WRITES]
         if not writes or len(writes) > PARTS:
-            return f"{name} {operator} {self.formula(node, True, names)}"
-        whole, value = Symbol(name, target), self.derivation.textbook(_renamed(node, names))
-        value, entries = _entries_written(whole, value)
+            return f"{name} {operator} {self.formula(node, brief=True)}"
+        value, entries = _entries_written(whole, self.derivation.textbook(node))
         builder = self.derivation.graph.builder
         block = [*in_place([Assign(whole, value, operator)], builder, self._letters()), *entries]
         lines = [*lines_of(block, lambda x, _: self.formula(x, brief=True))]
@@ -134,11 +131,7 @@ def _terms(node: Node) -> list[Node]:
     return [node, *reversed(terms)]
 
 
-def _renamed(formula: Node, names: Renamed) -> Node:
-    return rewrite([formula], lambda x: Symbol(names[x], x) if x in names else x)[0]
-
-
-def _entries_written(whole: Symbol, formula: Node) -> tuple[Node, list[Assign]]:
+def _entries_written(whole: Node, formula: Node) -> tuple[Node, list[Assign]]:
     """For an array that was filled part by part: what it was before, and the assignments."""
     keys = formula.settings["keys"] if op_name(formula) == "setitems" else ()
     if not keys or any(isinstance(item, np.ndarray) for key in keys for item in key):

@@ -84,15 +84,20 @@ def fold_label(formulas: Indexed, fold: Fold, show: str, part_id: str) -> str:
 
 def repeat_label(formulas: Indexed, card: Repeat) -> str:
     if carry := card.carry:
-        name = formulas.name(carry.source, carry.lag)
-        return _label(_formula(Formula(name, [f"at first {formulas.initial(carry)}"]), INK))
+        initial = ", ".join(formulas.captions.formula(x, brief=True) for x in carry.initial[:2])
+        return _label(_formula(Formula(carry.name, [f"at first {initial}"] * bool(initial)), INK))
     names = [formulas.name(step) for step in card.steps[:4]] + ["…"] * (len(card.steps) > 4)
     return _label(_formula(Formula(", ".join(names), ["again"]), INK))
 
 
 def frame_label(frame: Frame) -> str:
-    ranges = [f"{x.name} = {x.first} … {x.first + x.count - 1}" for x in frame.counters]
-    return _label([text(f"{frame.count:,} times, for {', '.join(ranges)}", LOOP, LARGE, bold=True)])
+    counters = {x.name: x.values for card in reversed(frame.cards) for x in card.counters}
+    ends = {
+        name: sorted([x.min(), x.max()], reverse=bool(x[0] > x[-1])) for name, x in counters.items()
+    }
+    ranges = ", ".join(f"{name} = {first} … {last}" for name, (first, last) in ends.items())
+    count = min(len(card.steps) for card in frame.cards if card.steps[0].inputs)
+    return _label([text(f"{count:,} times, for {ranges}", LOOP, LARGE, bold=True)])
 
 
 def _label(rows: list[str]) -> str:
@@ -146,7 +151,8 @@ def _gradients(formulas: Indexed, card: Turns, lines: list[Step], formula: str) 
     """What is handed from turn to turn gets a chart, if its gradient grows or shrinks much."""
     gradients = [formulas.captions.gradient(step) for step in lines]
     sizes = [*map(numbers.rms, gradients)]
-    if any(x.source is card for x in card.frame.carries) and not max(sizes) <= CHARTED * min(sizes):
+    is_carried = any(x.source is card for x in card.frame.all_carries)
+    if is_carried and not max(sizes) <= CHARTED * min(sizes):
         return _chart(formulas, lines)
     if not np.ndim(gradients[-1]):
         ends = _ends([*map(np.sum, gradients)], 4)

@@ -17,8 +17,9 @@ from ..frontend.tensor import Tensor
 from ..graph.routed import written_args
 from .captions import Captions
 from .folding import plan
+from .indexed import Indexed
 from .layout import STATUSES, digraph
-from .loops import find_frames
+from .loops import Frames, repetitions
 from .naming import extra_cards, index_names
 from .page.document import Page
 from .page.verdicts import Attempt
@@ -85,6 +86,7 @@ class Drawing:
 
         _check_size(J)
         naming = Naming(J.node)
+        loops = repetitions(naming)
         # Nearly every result is assigned to a variable, so that name alone changes nothing.
         every_op = not any(
             t.args and (t.name if t is J.node else naming(t)) is not None for t in naming.nodes
@@ -95,7 +97,7 @@ class Drawing:
             data=any(not tensor.requires_grad for tensor in marked),
             every_op=every_op,
             upstream=upstream,
-            names=index_names(naming) | ({} if every_op else extra_cards(naming, marked)),
+            names=index_names(naming) | ({} if every_op else extra_cards(naming, loops, marked)),
         )
         self.show, self.captions = show, Captions(derivation)
         step_of = derivation.step_of
@@ -106,9 +108,12 @@ class Drawing:
         spoiled = [step for step, ailment in ailments.items() if ailment in ("NaN", "infinite")]
         focus = next(iter(wrong + spoiled), None)
         fits = max_steps and sum(bool(step.inputs) for step in derivation.steps) <= max_steps
-        frames = [] if fits else find_frames(self.captions, focus, always=bool(max_steps))
-        self.plan = plan(derivation.steps, frames, max_steps or STEPS, focus)
-        self.graph = digraph(self.captions, self.plan, show, verdicts)
+        frames = Frames(self.captions)
+        for loop in [] if fits else loops:
+            frames.add(loop, focus, always=bool(max_steps))
+        self.plan = plan(derivation.steps, frames.all, max_steps or STEPS, focus)
+        self.formulas = Indexed(frames)
+        self.graph = digraph(self.formulas, self.plan, show, verdicts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `.svg`, `.png`, `.pdf`, `.dot`, or an `.html` page to step through."""

@@ -108,8 +108,8 @@ def _connect(plan: Plan, card: Card, in_loop: dict[Step, Turns]) -> None:
         # The last turn's inputs from the same loop are all of their usual kind.
         last = card.steps[-1].inputs
         now = {in_loop[x] for x in last if x in in_loop and in_loop[x].steps[-1] is x}
-        for carry in card.frame.carries:
-            if carry.user is card and not carry.source.in_place:
+        for carry in card.frame.carries[card]:
+            if not carry.source.in_place:
                 initial = [x for x in inputs if x.symbol in carry.initial]
                 starts = [plan.card_of.get(x) or in_loop.get(x, x) for x in initial]
                 gone = {*starts, plan.card_of[carry.source.steps[0]]} - now
@@ -121,7 +121,7 @@ def _connect(plan: Plan, card: Card, in_loop: dict[Step, Turns]) -> None:
 
 def _stand_in(plan: Plan, carry: Carry, starts: list[Card]) -> Card:
     for card in plan.sources:
-        if isinstance(card, Repeat) and card.carry and card.carry[1:] == carry[1:]:
+        if isinstance(card, Repeat) and card.carry == carry:
             return card
     card = Repeat(carry.source.steps, carry)
     plan.sources[card] = [

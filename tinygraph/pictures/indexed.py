@@ -1,26 +1,24 @@
-"""Formulas for the cards of a loop: one for all turns, in terms of the loop's counters."""
+"""The formulas on the cards. A loop's card has one for all turns, in terms of the counters."""
 
 from __future__ import annotations
 
 import collections
-import itertools
+import functools
 import re
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..engine.node import Node, topological_order
-from ..formulas.derivation import Rule
 from ..formulas.expressions import Symbol
-from ..formulas.output.indices import Written, indices_of, integers, map_index, with_indices
+from ..formulas.loops.template import Templates, Varied
+from ..formulas.output.statements import Assign
 from ..formulas.steps import Step
-from ..graph.rewrite import rewrite
-from .captions import Captions, Renamed
-from .loops import ITEM, LEAST, Carry, Frame, Index, Turns
+from ..graph.build import is_constant
+from .loops import LEAST, Frame, Frames, Turns
+from .numbers import number
 
-NUMBER = re.compile(r"((?:(?<=\[)-)?(?<![\w.])[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?(?!\w))")
 EXCEPTIONS = 3  # turns whose formula is given apart
 SAMPLE = 20
 
@@ -31,233 +29,189 @@ class Formula(NamedTuple):
 
 
 class Indexed:
-    """The formulas on a picture's cards. Outside a loop, too, its last h is called h[50]."""
+    def __init__(self, frames: Frames) -> None:
+        self.captions, self.families = frames.captions, frames.families
+        cards = [card for frame in frames.all for card in frame.cards]
+        self.card_of = {step: card for card in cards for step in card.steps}
+        self._in_place = {card.item.family for card in cards if card.in_place}
+        self._value_of: dict[Node, Node] = {
+            step.gradient_symbol: step.symbol for step in self.captions.steps
+        }
+        self._named = len(self.families.all)  # any later family is of numbers
+        self._rules = functools.cache(self.captions.derivation.local_rules)
+        self._templates = functools.cache(
+            lambda frame: Templates(functools.partial(self._kind, frame), frames.index_names)
+        )
 
-    def __init__(self, captions: Captions, frames: Sequence[Frame]) -> None:
-        self.captions = captions
-        self.card_of = {x: card for frame in frames for card in frame.cards for x in card.steps}
-        self.names: dict[Node, str] = {}
-        for step in captions.steps:
-            self.names[step.symbol] = name = captions.name(step)
-            self.names[step.gradient_symbol] = f"d{name}"
-        by_symbol: dict[Node, Step] = {step.symbol: step for step in captions.steps}
-        for card in dict.fromkeys(self.card_of.values()):
-            for step, index in zip(card.steps, card.indices):
-                self.names[step.symbol] = card.name(index)
-                self.names[step.gradient_symbol] = f"d{card.name(index)}"
-        for carry in itertools.chain(*[frame.carries for frame in frames]):
-            # Beside h[1] and h[2], the h1 that they start from would be misread.
-            stem = re.escape(carry.source.stem[0].removesuffix("["))
-            for x, name in _before_the_first(carry):
-                is_numbered = re.fullmatch(rf"{stem}(_[a-z])?_?[0-9]+", x.name or "")
-                agrees = re.sub(r"[][]", "", name) == x.name
-                if is_numbered and not (
-                    agrees or by_symbol[x] in self.card_of or carry.source.in_place
-                ):
-                    if "[-" in name and not any("[" in text for text in by_symbol[x].spellings):
-                        name = re.sub(r"\[-1?", "_start", name).replace("]", "", 1)
-                    self.names |= {x: name, by_symbol[x].gradient_symbol: f"d{name}"}
-        self.changing: dict[str, dict[Index, str]] = {}  # numbers that follow no rule, by name
-        self.listed: dict[
-            str, dict[Index, str]
-        ] = {}  # those that the source takes from a list, as in `targets[t]`
-        for card in dict.fromkeys(self.card_of.values()):
-            self._find_lists(card)
-        self._rules: dict[Step, list[Rule]] = {}
-
-    def name(self, card: Step | Turns, lag: int = 0) -> str:
-        if isinstance(card, Step):
-            return self.names[card.symbol]
-        earlier = [card.name((*index[:-1], index[-1] - lag)) for index in card.indices]
-        return self._general(card, dict(enumerate(earlier))).text
+    def name(self, card: Step | Turns) -> str:
+        if isinstance(card, Step) or card.in_place:
+            return self.captions.name(card) if isinstance(card, Step) else card.item.family.name
+        return card.item.family.item(card.item.keys)
 
     def forward(self, card: Step | Turns) -> Formula:
+        step = card if isinstance(card, Step) else card.steps[-1]
+        if step.forward is None:  # an input, such as the x[t] that the source calls data[t + 1]
+            meaning = card.item.family.meaning if isinstance(card, Turns) else None
+            meaning = None if step.is_parameter else meaning
+            return Formula(
+                self.name(card), [meaning] if meaning and not meaning.isidentifier() else []
+            )
+        line = lambda step: Assign(step.symbol, self.captions.forward_formula(step))
         if isinstance(card, Step):
-            return Formula(self._forward(card, self.names))
-        texts = {k: self._forward(card.steps[k], names) for k, names in self._turns(card)}
-        return self._general(card, texts)
+            return Formula(self.captions.statements(line(step)))
+        return self._typical(card, {k: line(card.steps[k]) for k in self._turns(card)})
 
     def backward(self, card: Step | Turns) -> Formula:
-        if isinstance(card, Turns) and not card.in_place:
-            texts = {k: self._gradient(card.steps[k], names) for k, names in self._turns(card)}
-            texts = {k: text for k, text in texts.items() if text} or {0: ""}
-            return self._general(card, texts)
-        step = card if isinstance(card, Step) else card.steps[-1]
+        if isinstance(card, Turns) and card.in_place:
+            card = card.steps[-1]
+        step = card if isinstance(card, Step) else card.steps[len(card.steps) // 2]
         if step.gradient and step.gradient.name == step.gradient_symbol.name:
-            return Formula(f"d{self.name(step)} (given)")
+            return Formula(f"d{self.name(card)} (given)")
         if self._is_summed(step):
-            return self._summed(step)
-        formula = self.captions.gradient_formula(step)
-        return Formula(self.captions.statements(step.gradient_symbol, formula, self.names))
+            return self._summed(card)
+        if isinstance(card, Step):
+            line = Assign(step.gradient_symbol, self.captions.gradient_formula(step))
+            return Formula(self.captions.statements(line))
+        steps = {k: card.steps[k] for k in self._turns(card)}
+        lines = {k: Assign(x.gradient_symbol, x.gradient) for k, x in steps.items() if x.gradient}
+        return self._typical(card, lines, is_gradient=True) if lines else Formula("")
 
-    def initial(self, carry: Carry) -> str:
-        return ", ".join(self.captions.formula(x, True, self.names) for x in carry.initial[:2])
+    def notes(self) -> list[str]:
+        """The numbers that follow no rule, and that have no name in the source."""
+        notes = []
+        for family in self.families.all[self._named :]:
+            values = [family.members[key] for key in sorted(family.members)[:4]]
+            if family.meaning is not None:
+                first = ", ".join(self._text_of(x) for x in values)
+                notes.append(f"{family.item(family.counters)} changes with the turn: {first}, …")
+        return notes
 
-    def _find_lists(self, card: Turns) -> None:
-        sources = self.captions.derivation.textbook.index_names.sources
-        for step, at in zip(card.steps, card.indices):
-            for node in topological_order([step.forward] if step.forward else []):
-                for index in indices_of(node):
-                    for n, site in zip(integers(index), sources(index)):
-                        if site and (item := ITEM.fullmatch(site.text)):
-                            self.listed.setdefault(item[1], {})[at] = str(int(n))
+    def _text_of(self, x: Node | int) -> str:
+        return self.captions.formula(x, brief=True) if isinstance(x, Node) else number(x)
 
-    def _turns(self, card: Turns) -> list[tuple[int, Renamed]]:
-        """The turns, each with its names. The first calls what it starts from h[0], as the next do.
+    def _turns(self, card: Turns) -> range:
+        """A first turn that starts from a plain number may lack terms, and is left out."""
+        carries = card.frame.all_carries
+        initial = [
+            x for y in carries if y.source is card or not y.source.in_place for x in y.initial
+        ]
+        skips = len(card.steps) > LEAST and not all(isinstance(x, Symbol) for x in initial)
+        return range(skips, len(card.steps))
 
-        If that is a plain number, its formulas may lack terms, and it is left out.
-        """
-        carries = [x for x in card.frame.carries if not x.source.in_place]
-        names = dict(pair for carry in carries for pair in _before_the_first(carry))
-        starts = [x for carry in card.frame.carries for x in carry.initial]
-        skipped = len(card.steps) > LEAST and any(x.name is None for x in starts)
-        first = ChainMap(names, self.names)
-        lag = max((carry.lag for carry in carries), default=0)
-        turns = range(skipped, len(card.steps))
-        return [(k, first if k < lag else self.names) for k in turns]
+    # One formula for all turns
 
-    def _forward(self, step: Step, names: Renamed) -> str:
-        if step.forward is None:
-            return self.name(step)
-        return self._statements(step, step.symbol, self.captions.forward_formula(step), names)
+    def _typical(
+        self, card: Turns, lines: Mapping[int, Assign], is_gradient: bool = False
+    ) -> Formula:
+        """The line of most turns, with an index for what changes. The other lines are remarks."""
+        templates, alike = self._templates(card.frame), collections.defaultdict(list)
+        for k, line in lines.items():
+            alike[templates.form(line.value)].append(k)
+        turns = max(alike.values(), key=len)
+        usual, rest = card.only(turns), sorted(set(lines) - set(turns))
+        leaf = functools.partial(self._leaf, usual)
+        *sides, operators = zip(*[lines[k] for k in turns])
+        target, value = [
+            self.families.in_counters(templates.merged(x), usual.counters, leaf) for x in sides
+        ]
+        text = self.captions.statements(Assign(target, value, operators[0]))
 
-    def _gradient(self, step: Step, names: Renamed) -> str:
-        if step.gradient is None:
-            return ""
-        if self._is_summed(step):
-            return self._summed(step).text
-        return self._statements(step, step.gradient_symbol, step.gradient, names)
+        if turns[1:] and any(x in self._value_of for x in topological_order([sides[1][0]])):
+            rest = [k for k in rest if not self._is_shortened(card, k)]
+        if rest[EXCEPTIONS:]:
+            return Formula(text, [f"in {len(turns):,} of {len(lines):,} turns"])
+        own = lambda k: (
+            self.backward(card.steps[k]).text if is_gradient else self.captions.statements(lines[k])
+        )
+        return Formula(text, [f"{_when(card, k)}: {own(k)}" for k in rest])
 
-    def _statements(
-        self, step: Step, target: Symbol, formula: Node, names: Renamed, operator: str = "="
-    ) -> str:
-        formula = rewrite([formula], _with_slices_kept)[0] if step in self.card_of else formula
-        return self.captions.statements(target, formula, names, operator)
+    def _kind(self, frame: Frame, leaf: Node) -> Hashable:
+        """Equal for the leaves that one indexed name can stand for."""
+        if is_constant(leaf) and not leaf.shape:
+            return float
+        families = [x for x, _ in self.families.places[self._value_of.get(leaf, leaf)]]
+        if not families:
+            return leaf
+        family = next(
+            (x.item.family for x in frame.cards if x.item.family in families), families[0]
+        )
+        # States that start from the same array cannot be told apart in the first turn.
+        start = next((x.initial for x in frame.all_carries if x.source.item.family is family), ())
+        return leaf in self._value_of, start or family
 
-    def _is_shortened(self, step: Step) -> bool:
+    def _leaf(self, card: Turns, leaf: Node) -> Node:
+        if not isinstance(leaf, Varied):
+            return leaf
+        families, counters, last = self.families, card.counters, leaf.table[-1]
+        if is_constant(last):
+            values = np.array([x.value for x in leaf.table])
+            are_integers = np.all(abs(values) < 2**31) and not np.any(values % 1.0)
+            if text := are_integers and families.sum_of(values.astype(int), counters):
+                return Symbol(text if text.isidentifier() else f"({text})", leaf)
+        table = np.array([self._value_of.get(x, x) for x in leaf.table])
+        family, keys = families.find(table, counters) or families.add(table, counters, "k")
+        name = family.name if family in self._in_place else family.item(keys)
+        return Symbol("d" * (last in self._value_of) + name, leaf)
+
+    def _is_shortened(self, card: Turns, k: int) -> bool:
         """Whether its formula differs only in that the gradient which it gets is a known number."""
-        users = self.captions.users[step]
+        users, usual = [self.captions.users[card.steps[i]] for i in (k, len(card.steps) // 2)]
         formulas = [user.gradient for user in users if user.gradient]
         is_known = any(not any(x.name for x in topological_order([g])) for g in formulas)
-        turns = self.card_of[step].steps
-        is_usual = len(users) == len(self.captions.users[turns[len(turns) // 2]])
-        return is_known and is_usual and all(user in self.card_of for user in users)
+        return is_known and len(users) == len(usual) and all(x in self.card_of for x in users)
+
+    # Sums over the turns
 
     def _is_summed(self, step: Step) -> bool:
         """Whether several turns of one card read it."""
         cards = [self.card_of[x] for x in self.captions.users[step] if x in self.card_of]
         return max(collections.Counter(cards).values(), default=0) >= LEAST
 
-    def _summed(self, target: Step) -> Formula:
+    def _summed(self, card: Step | Turns) -> Formula:
         """The gradient of what every turn reads: `dW = Σ dZ[t] @ h[t-1].T`."""
-        users: dict[Step | Turns, list[Step]] = {}
-        for user in self.captions.users[target]:
-            users.setdefault(self.card_of.get(user, user), []).append(user)
+        targets = [card] if isinstance(card, Step) else card.steps
+        uses: dict[Step | Turns, list[tuple[Step, Step]]] = collections.defaultdict(list)
+        for target in targets:
+            for user in self.captions.users[target]:
+                uses[self.card_of.get(user, user)].append((user, target))
         terms: list[tuple[str, str]] = []  # "Σ " or nothing, and an update: "dW += ..."
-        over, remarks = [], []
-        for card, steps in users.items():
-            if isinstance(card, Step) or len(steps) < LEAST:
-                terms += [("", self._sent(step, target, self.names)) for step in steps]
-                continue
-            # A sample shows the turns' common rule. Not the result, whose gradient of 1 drops out.
-            spread = np.linspace(0, len(steps) - 1, SAMPLE).astype(int)
-            sample = {*steps[:SAMPLE], *(steps[k] for k in spread)} - {self.captions.steps[-1]}
-            turns = [(k, names) for k, names in self._turns(card) if card.steps[k] in sample]
-            texts = {k: self._sent(card.steps[k], target, names) for k, names in turns}
-            if any(texts.values()):
-                term = self._general(card, texts)
+        over, remarks = list[str](), list[str]()
+        for reader, pairs in uses.items():
+            if isinstance(reader, Step) or len(pairs) < LEAST or len(dict(pairs)) < len(pairs):
+                sent = filter(None, [self._sent(*pair) for pair in pairs])
+                terms += [("", self.captions.statements(line)) for line in sent]
+            elif lines := self._sample(reader, dict(pairs)):
+                term = self._typical(reader, lines)
                 terms.append(("Σ ", term.text))
-                axes = zip(card.counters, zip(*[card.indices[k] for k in texts]))
-                over += [counter.name for counter, axis in axes if len(set(axis)) > 1]
-                remarks += [*term.remarks]
-        terms = [(sign, update) for sign, update in terms if update]
-        counters, start = ", ".join(dict.fromkeys(over)), f"d{self.name(target)} += "
+                over += [x.name for x in reader.counters if np.ptp(x.values[[*lines]])]
+                remarks += term.remarks
+        start = f"d{self.name(card)} += "
         if all(update.startswith(start) and "\n" not in update for _, update in terms):
             parts = [(sign, update.removeprefix(start)) for sign, update in terms]
             total = " + ".join(f"Σ ({x})" if sign and _is_sum(x) else sign + x for sign, x in parts)
-            text = f"d{self.name(target)} = {total.replace('+ -', '- ') or 0}"
-            return Formula(text, [f"summed over {counters}"] * bool(over) + remarks)
-        # What goes to a part of the array is no term of a plain sum.
-        lines = [x if sign else f"once: {x}" for sign, x in terms]
-        return Formula(
-            "\n".join(lines), [f"from zeros, for each {counters}"] * bool(over) + remarks
-        )
+            text, words = f"d{self.name(card)} = {total.replace('+ -', '- ') or 0}", "summed over"
+            over = [x for x in over if isinstance(card, Step) or x not in card.item.family.counters]
+        else:  # what goes to a part of the array is no term of a plain sum
+            text = "\n".join(x if sign else f"once: {x}" for sign, x in terms)
+            words = "from zeros, for each"
+        return Formula(text, [f"{words} {', '.join(dict.fromkeys(over))}"] * bool(over) + remarks)
 
-    def _sent(self, user: Step, target: Step, names: Renamed) -> str:
-        if user not in self._rules:
-            self._rules[user] = self.captions.derivation.local_rules(user)
-        for rule in self._rules[user]:
-            if rule.target is target:
-                return self._statements(user, target.gradient_symbol, rule.formula, names, "+=")
-        return ""
+    def _sample(self, reader: Turns, targets: Mapping[Step, Step]) -> dict[int, Assign]:
+        """What some turns send. Not the result, whose gradient of 1 drops out."""
+        last = self.captions.steps[-1]
+        turns = [k for k in self._turns(reader) if reader.steps[k] in targets]
+        sample = sorted({*turns[:SAMPLE], *turns[:: -1 - len(turns) // SAMPLE]})
+        steps = {k: reader.steps[k] for k in sample if reader.steps[k] is not last}
+        return {k: line for k, x in steps.items() if (line := self._sent(x, targets[x]))}
 
-    def _general(self, card: Turns, texts: Mapping[int, str]) -> Formula:
-        """The text of most turns, with counters for its changing numbers. The rest are remarks."""
-        parts = {k: NUMBER.split(text) for k, text in texts.items()}
-        alike = collections.defaultdict(list)
-        for k, words in parts.items():
-            alike[tuple(words[::2])].append(k)
-        turns = max(alike.values(), key=len)
-        words = [*parts[turns[0]]]
-        for i in range(1, len(words), 2):
-            if len(set(values := tuple(parts[k][i] for k in turns))) > 1:
-                words[i] = self._in_counters(card, turns, values)
-                is_alone = words[i - 1].rstrip()[-1:] in "[(,:" and words[i + 1][:1] in "]),:"
-                words[i] = (
-                    words[i] if is_alone or not re.search("[-+*]", words[i]) else f"({words[i]})"
-                )
-        others = [
-            k for k in sorted(set(texts) - set(turns)) if not self._is_shortened(card.steps[k])
-        ]
-        remarks = [f"{_when(card, k)}: {texts[k]}" for k in others[:EXCEPTIONS]]
-        if others[EXCEPTIONS:]:
-            remarks = [f"in {len(turns):,} of {len(texts):,} turns"]
-        return Formula("".join(words), remarks)
-
-    def _in_counters(self, card: Turns, turns: list[int], values: tuple[str, ...]) -> str:
-        """`2*i+1` for numbers that follow the counters. Others get a name, as `c[t]`."""
-        indices, numbers = np.array([card.indices[k] for k in turns]), np.array(values, float)
-        slopes = np.linalg.lstsq(indices - indices[0], numbers - numbers[0])[0].round()
-        constant = numbers[0] - indices[0] @ slopes
-        names = [counter.name for counter in card.counters]
-        if constant % 1 or np.any(indices @ slopes + constant != numbers):
-            name = self._changing({card.indices[k]: x for k, x in zip(turns, values)})
-            return f"{name}[{', '.join(names)}]"
-        terms = [f"{slope:+.0f}*{name}" for slope, name in zip(slopes, names) if slope]
-        terms += [f"{constant:+.0f}"] if constant else []
-        return re.sub(r"(?<=[-+])1\*", "", "".join(terms)).removeprefix("+")
-
-    def _changing(self, values: dict[Index, str]) -> str:
-        for name, known in (self.listed | self.changing).items():
-            common = known.keys() & values.keys()
-            if len(common) > len(values) / 2 and all(known[x] == values[x] for x in common):
-                known |= values
-                return name
-        self.changing[name := self.captions.derivation.graph.names.claim("k")] = values
-        return name
-
-
-def _before_the_first(carry: Carry) -> list[tuple[Node, str]]:
-    """What the first turns start from, named as if the turns before them had computed it."""
-    *outer, first = carry.source.indices[0]
-    names = [carry.source.name((*outer, n)) for n in range(first - carry.lag, first)]
-    return [*zip(carry.initial, names)]
-
-
-def _with_slices_kept(node: Node) -> Node:
-    """A window's middle turn is to read `[2:5]` like the others, and not `[2:-2]`."""
-    indices = indices_of(node)
-    if not indices or not all(isinstance(x, slice) for index in indices for x in index):
-        return node
-    kept = [map_index(lambda n: Written(n, repr(n)), index) for index in indices]
-    return Node(node.op, node.args, node.shape, node.dtype, with_indices(node, kept))
+    def _sent(self, user: Step, target: Step) -> Assign | None:
+        rule = next((x for x in self._rules(user) if x.target is target), None)
+        return rule and Assign(target.gradient_symbol, rule.formula, "+=")
 
 
 def _when(card: Turns, k: int) -> str:
     ends = {0: "first", len(card.steps) - 1: "last"}
-    return ends.get(k) or ", ".join(
-        f"{x.name} = {n}" for x, n in zip(card.counters, card.indices[k])
-    )
+    return ends.get(k) or ", ".join(f"{x.name} = {x.values[k]}" for x in card.counters)
 
 
 def _is_sum(text: str) -> bool:

@@ -28,7 +28,7 @@ STATUSES = ("wrong", "inherited", "right")  # the gravest first
 Marks = Mapping[Step, tuple[str, str]]
 
 
-def node_ids(captions: Captions, plan: Plan) -> dict[Card, str]:
+def node_ids(plan: Plan) -> dict[Card, str]:
     """A card goes by its tensor's name if that is a plain word, so that users can restyle it."""
     ids = {}
     for i, card in enumerate(plan.cards()):
@@ -37,7 +37,7 @@ def node_ids(captions: Captions, plan: Plan) -> dict[Card, str]:
     return ids
 
 
-def digraph(captions: Captions, plan: Plan, show: str, marks: Marks) -> graphviz.Digraph:
+def digraph(formulas: Indexed, plan: Plan, show: str, marks: Marks) -> graphviz.Digraph:
     graph = graphviz.Digraph(
         "tinygraph",
         graph_attr={
@@ -50,10 +50,9 @@ def digraph(captions: Captions, plan: Plan, show: str, marks: Marks) -> graphviz
         },
         edge_attr={"penwidth": "1.8", "arrowsize": "0.8", "fontname": FONT},
     )  # fmt: skip
-    ids = node_ids(captions, plan)
+    ids = node_ids(plan)
     if not any(map(_is_array, ids)):  # a circuit's arrows slant, and need more room
         graph.graph_attr.update(nodesep="0.3", ranksep="0.8")
-    formulas = Indexed(captions, plan.frames)
     for card, svg_id in plan.ids.items():
         graph.node(ids[card], id=svg_id, **_node(formulas, card, show, marks, f"gradient-{svg_id}"))
     graph.graph_attr["label"] = _legend(formulas, plan, show)
@@ -252,9 +251,6 @@ def _legend(formulas: Indexed, plan: Plan, show: str) -> str:
         start = f"of {result}" if captions.derivation.upstream is None else f"from d{result}"
         keys.append(text(f"← backward: gradients {start}", cards.GRADIENT_INK, 14, True))
     rows = [text("", FORWARD), table([f"<td></td>{''.join(keys)}<td></td>"])]
-    sentences = notes(captions, plan, show)
-    for name, values in formulas.changing.items():
-        first = ", ".join(values[index] for index in sorted(values)[:4])
-        sentences.append(f"{name} is a number that changes from turn to turn: {first}, …")
+    sentences = notes(captions, plan, show) + formulas.notes()
     rows += [text(line, cards.FAINT) for note in sentences for line in textwrap.wrap(note, 130)]
     return f"<{table(rows, padding=2)}>"

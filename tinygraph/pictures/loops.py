@@ -5,10 +5,8 @@ Each step of the body becomes one card, `Turns`, whose tensors are named by inde
 
 from __future__ import annotations
 
-import ast
 import collections
 import itertools
-import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,161 +14,224 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.node import Node, topological_order
-from ..formulas.output.indices import indices_of
+from ..engine.op import Array
+from ..formulas.loops.counters import Column, Counter, Counters, Others, within
+from ..formulas.loops.families import NUMBER, Families, Item, common_name, flattened
+from ..formulas.loops.finding import shared_weights, with_other_turns
+from ..formulas.naming.naming import Naming
+from ..formulas.output.indices import indices_of, integers
 from ..formulas.steps import Step
-from ..graph.loops import Loop, find_loops, map_numbers
-from ..graph.primitive import OPS, op_name
-from ..source.sites import site_of, text_of
+from ..graph.loops import Loop, find_loops
+from ..graph.primitive import op_name
+from ..graph.routed import as_written, written_args
+from ..source.sites import place_key
 from .captions import Captions
 
 LEAST = 3  # turns; two layers are drawn as they are
 FEW = 10  # computed steps; so few are drawn as they are, unless the turns share a parameter
-
-RANGE = re.compile(r"range\((?:([0-9]+),)?|ndindex\(")
-ITEM = re.compile(r"(\w+)\[.*\]")
-
-Index = tuple[int, ...]
+OPS_PER_CARD = 20
 
 
-@dataclass(eq=False)
-class Counter:
-    name: str
-    first: int
-    count: int
+class Repetition(NamedTuple):
+    """A loop, with its `turns` in all turns of the loops around it."""
+
+    loop: Loop
+    turns: list[Sequence[Node]]
+    others: Others
+    inner: list[Repetition]
+
+    def columns(self) -> Iterator[tuple[tuple[Node, ...], str]]:
+        """Each node of the body outside the inner loops, in every turn; and a word for it."""
+        inner = {x for part in self.inner for turn in part.loop.iterations for x in turn}
+        carried = {x.position for x in self.loop.carried.values()}
+        for i, column in enumerate(zip(*self.turns)):
+            words = ("part", "state") if column[0].shape else ("term", "total")
+            if column[0] not in inner:
+                yield column, words[i in carried]
+
+
+def repetitions(naming: Naming) -> list[Repetition]:
+    """Loops in the source, and lines that differ only by the numbers in their names: Z1, Z2, Z3."""
+    place = lambda node: (place_key(node.place), as_written(node).op)
+    runs = collections.Counter(map(place, naming.nodes))
+
+    def key(node: Node) -> Hashable:
+        return place(node) if runs[place(node)] >= LEAST else NUMBER.sub("", naming(node) or "")
+
+    def is_worth_drawing(loop: Loop) -> bool:
+        is_long = len(loop.body) * len(loop.iterations) > OPS_PER_CARD and not is_written_out(loop)
+        leaves = [x for x in loop.inputs.values() if not x[0].args]
+        read_alike = all(common_name(naming, x) for x in [*zip(*loop.iterations), *leaves])
+        return read_alike and (is_long or any(map(naming, loop.iterations[1])))
+
+    def among(loops: list[Loop], bodies: list[Sequence[Node]]) -> Iterator[Repetition]:
+        for loop, others in with_other_turns([*filter(is_worth_drawing, loops)], bodies[0]):
+            start, size, count = bodies[0].index(loop.body[0]), len(loop.body), len(loop.iterations)
+            turns = [
+                x[start + k * size : start + (k + 1) * size] for x in bodies for k in range(count)
+            ]
+            yield Repetition(loop, turns, others, [*among(loop.inner, turns)])
+
+    nodes = [node for node in naming.nodes if node.args]
+    weights = shared_weights(nodes)
+    keys = [key, lambda node: (key(node), weights.get(node))] if weights else [key]
+    found = [find_loops(nodes, x, written=True, least=LEAST) for x in keys]
+    saved = lambda loops: sum(len(turn) for loop in loops for turn in loop.iterations[1:])
+    return [*among(max(found, key=saved), [nodes])]
+
+
+def is_written_out(loop: Loop) -> bool:
+    return place_key(loop.body[0].place) != place_key(loop.iterations[1][0].place)
 
 
 @dataclass(eq=False)
 class Turns:
-    """One card for the same step in every turn."""
+    """One card for the same step in every turn. The arrays have an entry for each of its steps."""
 
     steps: list[Step]
     counters: list[Counter]
-    indices: list[Index]  # the counters' values at each step
-    frame: Frame
+    turns: Array  # of the outermost loop, from 0
+    item: Item  # its name: h[t]
     in_place: bool = False  # a running sum, or an array that is filled: it goes without an index
-    stem: tuple[str, str] = ("", "")  # what stands before and after the index in its name
-    offset: int = 0  # of the number in its name from the counter
+    frame: Frame = field(init=False)
 
-    def name(self, index: Index) -> str:
-        before, after = self.stem
-        if self.in_place:
-            return before.removesuffix("[") + after.removeprefix("]")
-        return f"{before}{', '.join(str(n + self.offset) for n in index)}{after}"
-
-
-@dataclass(eq=False)
-class Frame:
-    """A loop's cards: its steps, and the inputs of which each turn has its own."""
-
-    count: int
-    cards: list[Turns] = field(default_factory=list)
-    counters: list[Counter] = field(default_factory=list)
-    carries: list[Carry] = field(default_factory=list)
+    def only(self, which: Sequence[int] | Array) -> Turns:
+        counters = [x._replace(values=x.values[which]) for x in self.counters]
+        steps = [self.steps[k] for k in which]
+        return Turns(steps, counters, self.turns[which], self.item, self.in_place)
 
 
 class Carry(NamedTuple):
-    """What `user` reads from `lag` turns before. The first turns read `initial` instead."""
+    """What a turn reads of `source` from an earlier one. The first turns read `initial`."""
 
-    user: Turns
     source: Turns
-    lag: int
-    initial: list[Node]  # as formulas
+    name: str  # h[t-1]
+    initial: tuple[Node, ...]  # as formulas
 
 
-def find_frames(captions: Captions, focus: Step | None, always: bool) -> list[Frame]:
-    """The loops that are worth folding; with `always`, all of them. None holds `focus`."""
-    return _Search(captions, focus).frames(always)
+class Frame:
+    """A loop's cards: its steps, and the inputs of which each turn has its own."""
+
+    def __init__(self, cards: list[Turns]) -> None:
+        self.cards = cards
+        self.carries: dict[Turns, list[Carry]] = {}  # by the card that reads them
+        earlier = {x: card for card in cards for x in card.steps[:-1] if x.inputs}
+        for card in cards:
+            card.frame = self
+            inputs = [x for x in card.steps[-1].inputs if x in earlier]
+            self.carries[card] = [_carry(card, earlier[x], x) for x in inputs]
+        self.all_carries = [x for carries in self.carries.values() for x in carries]
 
 
-class _Search:
-    """`find_loops` is given one node for each step, whose arguments are what its formula reads."""
+def _carry(user: Turns, source: Turns, read: Step) -> Carry:
+    """`read` is the step of `source` that the last step of `user` reads."""
+    family, own = source.item.family, {x.name: x.values for x in user.counters}
+    key = next(key for key, x in family.members.items() if x is read.symbol)
+    # An inner loop's counter is fixed, for a reader outside that loop.
+    counters = [own.get(name, np.zeros(len(user.steps), int)) for name in family.counters]
+    shifts = [n - values[-1] for n, values in zip(key, counters)]
+    index = [
+        f"{name}{shift:+}".removesuffix("+0") if name in own else shift
+        for name, shift in zip(family.counters, shifts)
+    ]
+    members = [family.members.get(tuple(x)) for x in (np.transpose(counters) + shifts).tolist()]
+    inside = {step.symbol for step in source.steps}
+    initial = itertools.takewhile(lambda x: isinstance(x, Node) and x not in inside, members)
+    return Carry(source, family.item(index), tuple(initial))  # type: ignore[arg-type]
 
-    def __init__(self, captions: Captions, focus: Step | None) -> None:
-        self.captions = captions
-        self.step_of: dict[Node, Step] = {step.symbol: step for step in captions.steps}
-        self.nodes: dict[Node, Node] = {}  # by the step's symbol
-        self.keys: dict[Node, Hashable] = {}
-        self.reads: dict[Step, list[Node]] = {}
-        readers = captions.users[focus] if focus else []
+
+class Frames:
+    """Makes the frames of a picture, and gives their steps the names that it shows: h[3]."""
+
+    def __init__(self, captions: Captions) -> None:
+        self.captions, self.graph = captions, captions.derivation.graph
+        self.index_names = captions.derivation.textbook.index_names
+        self.counters = Counters(self.index_names)
+        self.families = Families(self.graph, self.index_names, self._claim, space="")
+        self.all: list[Frame] = []
+        self._by_name = {captions.name(step): step.node for step in captions.steps}
+        self._own: set[Node] = set()  # of the loop at hand, whose names its families may have
+
+    def add(self, repetition: Repetition, focus: Step | None, always: bool) -> None:
+        """If the loop is worth folding, or `always`. The turns around `focus` stay outside."""
+        steps, loop = self.captions.steps, repetition.loop
+        shares = any(x.requires_grad for x in loop.invariant.values())
+        if not (always or shares or sum(bool(step.inputs) for step in steps) > FEW):
+            return
+        count, starts = len(loop.iterations), [x.initial for x in loop.carried.values()]
+        self._own = set(itertools.chain(*loop.iterations, *loop.inputs.values(), *starts))
+        cards = [*self._computed(repetition, [], count)]
+        cards += [x for card in cards for x in self._inputs(card)]
+
+        readers = self.captions.users[focus] if focus else []
         # What every turn reads is drawn anyway. Any other focus is shown with its neighbours.
-        apart = {focus, *readers, *focus.inputs} if focus and len(readers) < LEAST else {focus}
-        for step in captions.steps:
-            if step.forward and step.inputs:
-                ops, self.reads[step], numbers = _outline(step.forward, self.step_of)
-                args = tuple([self.nodes.get(x, x) for x in self.reads[step]])
-                node = Node(OPS["identity"], args, (), step.symbol.dtype, {"numbers": numbers})
-                self.nodes[step.symbol], self.step_of[node] = node, step
-                self.keys[node] = step if step in apart else ops
-        self.taken = {captions.name(step) for step in captions.steps}
-        self.taken |= {*captions.derivation.graph.numbers, captions.derivation.m_name}
-        self.inputs = {captions.name(step) for step in captions.steps if not step.inputs}
-        self.indexed: set[str] = set()  # the names that are given out
-        self.framed: set[Step] = set()  # the inputs that belong to a loop
+        near = {focus, *readers, *focus.inputs} if focus and len(readers) < LEAST else {focus}
+        apart = {turn for x in cards for step, turn in zip(x.steps, x.turns) if step in near}
+        for is_apart, group in itertools.groupby(range(count), apart.__contains__):
+            if len(turns := [*group]) >= LEAST and not is_apart:
+                parts = [x.only(np.flatnonzero(np.isin(x.turns, turns))) for x in cards]
+                self.all.append(Frame([x for x in parts if x.steps]))
+        self._rename(cards)
 
-    def frames(self, always: bool) -> list[Frame]:
-        found = []
-        for loop in find_loops(self.nodes.values(), self.keys.__getitem__, least=LEAST):
-            shared = [self.step_of.get(x) for x in loop.invariant.values()]
-            if always or len(self.nodes) > FEW or any(x and x.gradient for x in shared):
-                frame = Frame(len(loop.iterations))
-                steps = [self.step_of[x] for turn in loop.iterations for x in turn]
-                self._add_steps(frame, loop, [((), steps)], [])
-                self._add_inputs(frame)
-                if self._name(frame):
-                    found.append(frame)
-        return found
+    def _computed(self, part: Repetition, outer: list[Counter], count: int) -> Iterator[Turns]:
+        """The cards of the loop's own steps, and then those of its inner loops."""
+        step_of, families = self.graph.step_of, self.families
+        counters = within(outer, self._counters(part, outer))
+        shape = np.broadcast_shapes(*[x.values.shape for x in counters])
+        turns = np.arange(count).repeat(len(part.turns) // count)
+        for nodes, word in part.columns():
+            if all(x in step_of for x in nodes):
+                steps = [step_of[x] for x in nodes]
+                table, flat = flattened(np.reshape([x.symbol for x in steps], shape), counters)
+                item = families.add(table, flat, word)
+                yield Turns(steps, flat, turns, item, self._is_updated_in_place(steps))
+        for inner in part.inner:
+            yield from self._computed(inner, counters, count)
+        for i, k in part.loop.carried:  # what the loop starts from joins its family, as h[-1]
+            read = [written_args(turn[i])[k] for turn in part.turns]
+            if read[-1] in step_of:
+                families.find(np.reshape([*map(self.graph.expression, read)], shape), counters)
 
-    def _add_steps(
-        self, frame: Frame, loop: Loop, runs: list[tuple[Index, list[Step]]], outer: list[Counter]
-    ) -> None:
-        """`runs` holds the loop's steps for each turn of the loops around it."""
-        period, counters = len(loop.body), [Counter("", 0, n) for n in loop.grid]
-        frame.counters += counters
-        if not outer and len(counters) == 1:  # x[:, t] tells where the user's counter starts
-            numbers = itertools.chain(*loop.settings.values())
-            counters[0].first = next((int(x.values[0]) for x in numbers if x.steps == (1,)), -1)
-        turns = [
-            (around + index, steps[k * period : (k + 1) * period])
-            for around, steps in runs
-            for k, index in enumerate(np.ndindex(loop.grid))
+    def _counters(self, part: Repetition, outer: list[Counter]) -> list[Counter]:
+        loop, step_of = part.loop, self.graph.step_of
+        weights = [x for x in loop.inputs.values() if x[-1].requires_grad and not x[-1].args]
+        named = [x for x in zip(*loop.iterations) if all(node in step_of for node in x)]
+        steps = [[step_of[node] for node in x] for x in named]
+        formulas = [[x.forward for x in turns] for turns in steps]
+        formulas += [[x.gradient for x in turns] for turns in steps]
+        columns = [x for turns in formulas for x in self._integers(turns)]
+        # For Z1, Z2, Z3 the counter goes by those numbers, unless an index shows it.
+        numbers = [(common_name(self.graph.naming, x) or ("", None))[1] for x in named + weights]
+        is_shown = any(np.ptp(values) for _, values in columns)
+        first = None if is_shown else next((n for n in numbers if n is not None), None)
+        carried = {loop.body[x.position] for x in loop.carried.values()}
+        is_recurrence = any(
+            x[0].node in carried and not self._is_updated_in_place(x) for x in steps
+        )
+        turns = range(len(loop.iterations))
+        return self.counters.of(loop, part.others, turns, columns, outer, is_recurrence, first)
+
+    def _integers(self, formulas: Sequence[Node | None]) -> Iterator[Column]:
+        """The integers in the indices of each turn's formula, if all have equally many."""
+        indices = lambda x: [
+            i for node in topological_order([x] if x else []) for i in indices_of(node)
         ]
-        inner = {x.body[0]: x for x in loop.inner}
-        start = 0
-        while start < period:
-            part, end = inner.get(loop.body[start]), start + 1
-            if part and _pattern([self.captions.name(self.step_of[x[0]]) for x in part.iterations]):
-                end = start + len(part.body) * len(part.iterations)
-                self._add_steps(
-                    frame, part, [(i, x[start:end]) for i, x in turns], outer + counters
-                )
-            else:
-                steps = [x[start] for _, x in turns]
-                frame.cards.append(Turns(steps, outer + counters, [i for i, _ in turns], frame))
-            start = end
+        sources = [x for index in indices(formulas[-1]) for x in self.index_names.sources(index)]
+        rows = [[n for index in indices(x) for n in integers(index)] for x in formulas if sources]
+        if all(len(row) == len(sources) for row in rows):
+            yield from zip(sources, np.transpose(rows))
 
-    def _add_inputs(self, frame: Frame) -> None:
-        place = {x: (card, k) for card in frame.cards for k, x in enumerate(card.steps)}
-        for card in [*frame.cards]:
-            card.in_place = self._is_updated_in_place(card.steps)
-            for column in zip(*[self.reads[step] for step in card.steps]):
-                steps = [self.step_of.get(x) for x in column]
-                if (last := steps[-1]) and last.inputs and last in place:
-                    source, k = place[last]
-                    if lag := len(source.steps) - 1 - k:
-                        initial = [x for x, step in zip(column, steps) if step not in place]
-                        frame.carries.append(Carry(card, source, lag, initial))
-                    continue
-                first_use = {x: i for x, i in zip(steps[::-1], card.indices[::-1]) if x}
-                leaves = [
-                    x for x in dict.fromkeys(steps) if x and not x.inputs and x not in self.framed
-                ]
-                if len(leaves) == len(first_use) >= LEAST and None not in steps:
-                    axes = [*zip(*[first_use[x] for x in leaves])]
-                    varying = [k for k, axis in enumerate(axes) if any(axis)]
-                    indices = [*zip(*[axes[k] for k in varying])]
-                    inputs = Turns(leaves, [card.counters[k] for k in varying], indices, frame)
-                    self.framed.update(leaves)
-                    frame.cards.append(inputs)
+    def _inputs(self, card: Turns) -> Iterator[Turns]:
+        """The leaves of which each turn reads its own, such as W[l] and x[t]."""
+        families, shared = self.families, set.intersection(*[set(x.inputs) for x in card.steps])
+        is_new = lambda x: not (x.inputs or x in shared or families.places[x.symbol])
+        rows = [[*filter(is_new, step.inputs)] for step in card.steps]
+        for steps in zip(*rows) if len(set(map(len, rows))) == 1 else ():
+            table = np.array([x.symbol for x in steps])
+            if len(set(steps)) >= LEAST and not families.find(table, card.counters):
+                item = families.add(table, card.counters, NUMBER.sub("", steps[-1].name))
+                first_uses = sorted({x: k for k, x in reversed([*enumerate(steps)])}.values())
+                yield Turns([*steps], card.counters, card.turns, item).only(first_uses)
 
     def _is_updated_in_place(self, steps: list[Step]) -> bool:
         """Whether each value is only added to, or written to at a new place.
@@ -183,96 +244,31 @@ class _Search:
             is_update = op_name(new.forward) in ("add", "subtract", "setitem")
             if not is_update or self.captions.users[old] != [new]:
                 return False
-            if new.forward.args[0] is not old.symbol or self.reads[new].count(old.symbol) > 1:
+            whole, *others = new.forward.args
+            if whole is not old.symbol or whole in topological_order(others):
                 return False
             places.add(repr(new.forward.settings) if new.forward.settings else new)
         return len(places) == len(steps) - 1
 
-    def _name(self, frame: Frame) -> bool:
-        """Name the counters and the cards. False if the turns' names have nothing in common."""
-        patterns = {x: _pattern([*map(self.captions.name, x.steps)]) for x in frame.cards}
-        around = {x: [*_counters_in_source(x.steps[0])] for x in frame.cards if x.steps[0].inputs}
-        written: dict[Counter, tuple[str, int]] = {}
-        for card in sorted(around, key=lambda x: -len(around[x])):  # the least nested has the say
-            written |= zip(card.counters[::-1], around[card])
-        theirs: dict[Turns, int] = {}  # the first number in the names that the user numbered
-        ours: list[int] = []
-        start = 1
-        for card, pattern in patterns.items():
-            if pattern is None:
-                return False
-            before, after, numbers = pattern
-            middle = card.steps[len(card.steps) // 2]
-            firsts = {n - k for k, n in numbers.items()}
-            items = [x for text in middle.spellings if (x := ITEM.fullmatch(text))]
-            is_item = items and before.startswith(f"{items[0][1]}_")  # hs_t3, for the user's hs[t]
-            before = items[0][1] if is_item else before
-            # The user's counter shows in hs[t] and in x[tokens[t]], so it starts where theirs does.
-            if is_item or (
-                middle.forward and any(map(indices_of, topological_order([middle.forward])))
-            ):
-                start = next(iter(written.values()), ("", 1))[1]
-            is_indexed = before.endswith("[")
-            card.stem = (before, after) if is_indexed else (f"{before.rstrip('_')}{after}[", "]")
-            if len(firsts) == len(card.counters) == len(frame.counters) == 1:
-                is_given = any(middle.name in text for text in middle.spellings)
-                if middle.labelled or is_indexed or is_given:
-                    theirs[card] = min(firsts)
-                first = min(firsts)  # h1 may be the array that the loop starts from
-                ours.append(first - (first > 1 and f"{before}1{after}" in self.inputs))
+    def _claim(self, stem: str) -> str:
+        taken = {x.name for x in self.families.all} | self.counters.names
+        taken |= {stem} if stem in self._by_name and self._by_name[stem] not in self._own else set()
+        numbered = (f"{stem}_{n}" for n in itertools.count(4))
+        return next(
+            x for x in itertools.chain([stem, f"{stem}′", f"{stem}″"], numbered) if x not in taken
+        )
 
-        has_layers = any(card.steps[0].is_parameter for card in frame.cards)
-        spare = ("l" if has_layers else "t") * (len(frame.counters) == 1) + "ijknpqrs"
-        used = self.taken | {"".join(card.stem).replace("[]", "") for card in frame.cards}
-        for counter in frame.counters:
-            wishes = (*written.get(counter, ())[:1], *spare, *(f"i{n}" for n in range(len(used))))
-            counter.name = next(x for x in wishes if x and x not in used)
-            if counter.first < 0:
-                counter.first = next(iter(theirs.values()), min(ours, default=1) - 1 + start)
-            used.add(counter.name)
-        for card in frame.cards:
-            origin = [counter.first for counter in card.counters]
-            card.indices = [tuple(map(sum, zip(index, origin))) for index in card.indices]
-            card.offset = theirs[card] - origin[0] if card in theirs else 0
-            while not self.indexed.isdisjoint(map(card.name, card.indices)):
-                card.stem = card.stem[0].removesuffix("[") + "′[", card.stem[1]
-            self.indexed.update(map(card.name, card.indices))
-        return True
-
-
-def _outline(formula: Node, steps: dict[Node, Step]) -> tuple[Hashable, list[Node], list[float]]:
-    """A formula's ops and their wiring, the steps and constants that it reads, and its settings."""
-    position: dict[Node, int] = {}
-    ops: list[Hashable] = []
-    reads = [formula] if formula in steps else []
-    numbers: list[float] = []
-    for node in topological_order([formula]):
-        if any(x in position or x in steps for x in node.args):
-            ops.append((node.op, *[position.get(x) for x in node.args]))
-            position[node] = len(ops)
-            reads += [x for x in node.args if x not in position]
-            map_numbers(numbers.append, dict(node.settings))
-    return tuple(ops), reads, numbers
-
-
-def _pattern(names: Sequence[str]) -> tuple[str, str, dict[int, int]] | None:
-    """What most names have before and after a number, and that number for each of them."""
-    found: dict[tuple[str, str], dict[int, int]] = collections.defaultdict(dict)
-    for k, name in enumerate(names):
-        for number in re.finditer(r"[0-9]{1,9}", name):
-            found[name[: number.start()], name[number.end() :]][k] = int(number[0])
-    for (before, after), numbers in sorted(found.items(), key=lambda x: -len(x[1]))[:1]:
-        if len(numbers) > len(names) / 2:
-            return before, after, numbers
-    return None
-
-
-def _counters_in_source(step: Step) -> Iterator[tuple[str, int]]:
-    """The variable and the start of each `for ... in range(...)` around a step, innermost first."""
-    site = site_of(step.node.place)
-    while site:
-        for loop in site.ancestors():
-            if isinstance(loop, ast.For) and (found := RANGE.search(text_of(loop.iter))):
-                for target in reversed(getattr(loop.target, "elts", [loop.target])):
-                    yield getattr(target, "id", "").strip("_"), int(found[1] or 0)
-        site = site.caller
+    def _rename(self, cards: list[Turns]) -> None:
+        """Outside the frames, a step keeps a name that the user gave it, such as h0."""
+        step_of, families = self.graph.step_of, self.families
+        framed = {x for frame in self.all for card in frame.cards for x in card.steps}
+        for card in cards:
+            family = card.item.family
+            if card.in_place:
+                card.steps[-1].rename(family.name)
+                continue
+            for key, x in family.members.items():
+                step = step_of.get(families.node_of.get(x))  # type: ignore[arg-type]
+                is_its_own_name = step and families.places[x][0] == (family, key)
+                if step and is_its_own_name and (step in framed or step.is_an_item):
+                    step.rename(family.item(key))

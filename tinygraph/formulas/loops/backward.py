@@ -18,12 +18,12 @@ from ...graph.primitive import OPS
 from ..algebra.terms import ZERO, Product
 from ..chain import Chain, running_rules
 from ..expressions import FLOAT, Symbol
+from ..output.indices import IndexNames
 from ..output.statements import Assign
 from ..steps import Step
+from .counters import MOST_ODD_TURNS
 from .finding import Nest
-from .template import Block, Repeat, Templates
-
-MOST_ODD_TURNS = 2  # at either end of a loop, which are printed by themselves
+from .template import Templates, Varied
 
 
 class Variable(Symbol):
@@ -36,6 +36,15 @@ class Variable(Symbol):
         self.node, self.role, self.is_outermost = node, role, is_outermost
 
 
+class Repeat(NamedTuple):
+    """A loop whose counters have no names yet."""
+
+    nest: Nest
+    turns: range  # of the nest's; those at either end may differ from the rest
+    backwards: bool
+    body: Block
+
+
 class Exit(NamedTuple):
     """How a gradient leaves a turn."""
 
@@ -43,6 +52,7 @@ class Exit(NamedTuple):
     of: Hashable  # a position in the body; where the sum goes; a slot
 
 
+Block: TypeAlias = list[Assign | Repeat]
 Key: TypeAlias = Node | Exit
 Pending: TypeAlias = defaultdict[Key, list[Product]]  # the terms that have arrived
 
@@ -69,9 +79,12 @@ class Turn:
 
 
 class Backward:
-    def __init__(self, chain: Chain, templates: Templates) -> None:
-        self.chain, self.templates = chain, templates
-        self.algebra, self.steps, self.flowing = chain.algebra, chain.steps, chain.numbers.flowing
+    def __init__(self, chain: Chain, index_names: IndexNames) -> None:
+        self.chain, self.algebra, self.steps = chain, chain.algebra, chain.steps
+        self.flowing = chain.numbers.flowing
+        forward = {*self.steps.extra, *[step.symbol for step in self.steps.step_of.values()]}
+        kind = lambda x: (x.shape, x.dtype.kind) if x in forward or isinstance(x, Varied) else x
+        self.templates = Templates(kind, index_names)
         self.totals: dict[Step, list[Product]] = {}  # of the steps outside the loops
         self.blocks: list[tuple[Node, Block]] = []  # each loop, with its last node
         self.results: dict[Step, Node] = {}  # of loops, each with the last node of its loop
@@ -152,6 +165,26 @@ class Backward:
             self._variables[key] = Variable(node, role, key[2], isinstance(label, Node))
         return self._variables[key]
 
+    def form(self, block: Block) -> Hashable:
+        """Equal for blocks that differ only in their indices and their forward values."""
+        return tuple(
+            (len(x.turns), x.backwards, self.form(x.body))
+            if isinstance(x, Repeat)
+            else (self.templates.form(x.target), self.templates.form(x.value), x.operator)
+            for x in block
+        )
+
+    def merged(self, turns: Sequence[Block], depth: int = 0) -> Block:
+        """One block for these, which have the same form. It lies `depth` loops further in."""
+        block: Block = []
+        for column in zip(*turns):
+            if isinstance(last := column[-1], Repeat):
+                block.append(last._replace(body=self.merged([x.body for x in column], depth + 1)))
+            else:
+                target, value = [self.templates.merged(x, depth) for x in [*zip(*column)][:2]]
+                block.append(Assign(target, value, last.operator))
+        return block
+
 
 class _Rolling:
     """An attempt to write the first `count` turns of a loop as one. It lies within `outer`."""
@@ -189,7 +222,7 @@ class _Rolling:
                     self.constant[p] = self.first[p]
 
         derived: list[tuple[Block, Pending]] = []
-        form = self.backward.templates.form
+        form = self.backward.form
         for k in reversed(range(count)):
             found = self._turn(k)
             if not found or (derived and form(found[0]) != form(derived[0][0])):
@@ -202,7 +235,7 @@ class _Rolling:
     def _find_the_start(self) -> None:
         """Of what arrives at the last turn, the part that others do not get starts the carry."""
         pending, algebra, backward = self.outer.pending, self.algebra, self.backward
-        form = lambda g: backward.templates.form_of(algebra.write(g))
+        form = lambda g: backward.templates.form(algebra.write(g))
         for p in self.carries:
             last, before = self.turns[-1][p], self.turns[-2][p]
             forms, self.own[p] = [*map(form, pending.get(before, ()))], []
@@ -329,9 +362,10 @@ class _Rolling:
             if target := self._flows(turns[0], self.slots[p][0]):
                 pending[target].append(self.constant.get(p) or algebra.atom(carry))
 
-        body = backward.templates.merged([statements for statements, _ in derived])
+        body = backward.merged([statements for statements, _ in derived])
         backwards = len(self.constant) < len(self.carries)
-        return [*block, Repeat(self.nest, skipped, len(derived), backwards, body)] if body else []
+        repeat = Repeat(self.nest, range(skipped, len(self.turns)), backwards, body)
+        return [*block, repeat] if body else []
 
 
 def _item(whole: Variable, k: int) -> Node:

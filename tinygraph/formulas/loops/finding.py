@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,10 @@ from ...engine.node import Node
 from ...graph.loops import Loop, find_loops
 from ...graph.primitive import facts
 from ...source.sites import place_key
-from ..naming.variables import loop_around
 from ..numbers import NumericPass
 from ..shortcuts import separate_writes
 from ..steps import Steps
+from .counters import Others, loops_around
 
 FEWEST_TURNS = 3
 MANY_TURNS = 6  # these count even if the source shows no loop, as for `sum(losses)`
@@ -25,8 +26,7 @@ class Nest:
 
     loop: Loop
     inner: list[list[Nest]]
-    before: int  # how many turns of the source's loop came earlier, and differ
-    is_to_the_end: bool  # none comes later
+    others: Others
 
     def all(self) -> Iterator[Nest]:
         yield self
@@ -37,44 +37,49 @@ class Nest:
 
 def find_nests(nodes: Sequence[Node], steps: Steps, fewest: int = 2) -> list[Nest]:
     """`nodes` are those that a gradient flows through, oldest first."""
-    nodes = [node for node in nodes if node.args]
-    loops = find_loops(nodes, _kind, least=fewest)
-    if not loops:
-        return []
-    totals: Counter[Hashable] = Counter()
-    earlier = {}  # how often each node's place has run before it
-    for node in nodes:
-        earlier[node] = totals[place := place_key(node.place)]
-        totals[place] += 1
-
+    weights = shared_weights(nodes)
+    # The operands may differ: the first turn of `total += x` starts from the number 0.
+    key = lambda node: (place_key(node.place), node.shape, node.dtype, weights.get(node))
+    loops = find_loops(nodes, key, least=fewest)
     nests = []
-    for loop in loops:
-        if _is_over_layers(loop, steps):
+    for loop, others in with_other_turns(loops, nodes):
+        if _is_over_layers(loop):
             nests += [x for turn in loop.iterations if loop.inner for x in find_nests(turn, steps)]
             continue
         inner = [find_nests(turn, steps) if loop.inner else [] for turn in loop.iterations]
-        first, second = loop.body[0], loop.iterations[1][0]
-        each, count = max(earlier[second] - earlier[first], 1), len(inner)
-        # The source's loop may have run before, or may run again, as for another layer.
-        before = earlier[first] // each
-        after = totals[place_key(first.place)] // each - before - count
-        before, after = before % count, max(after, 0) % count
         # A few turns may be alike by chance, where the others take other branches.
-        is_whole = before + after <= count - 2 and _is_written(loop, steps)
-        is_whole &= count > 2 or totals[place_key(first.place)] <= 2 * each
+        count, (before, after) = len(inner), others
+        is_whole = before + after == 0 or before % count + after % count <= count - 2 > 0
+        is_whole = is_whole and _is_written(loop, steps)
         if count >= MANY_TURNS or (is_whole and (count >= FEWEST_TURNS or inner[-1])):
-            nests.append(Nest(loop, inner, before if before <= 2 else 0, not after))
+            nests.append(Nest(loop, inner, others))
         elif loop.inner:  # it may cut through the loops within it
             return find_nests(nodes, steps, count + 1)
     return nests
 
 
-def _kind(node: Node) -> Hashable:
-    """The operands may differ: the first turn of `total += x` starts from the number 0."""
-    return place_key(node.place), node.shape, node.dtype
+def with_other_turns(loops: list[Loop], nodes: Sequence[Node]) -> Iterator[tuple[Loop, Others]]:
+    """Each loop, with the other turns of the source's loop."""
+    totals: Counter[Hashable] = Counter()
+    earlier = {}  # how often each node's place has run before it
+    for node in nodes if loops else ():
+        earlier[node] = totals[place := place_key(node.place) if node.args else None]
+        totals[place] += 1
+    for loop in loops:
+        first, second = loop.body[0], loop.iterations[1][0]
+        each = max(earlier[second] - earlier[first], 1)
+        before, total = earlier[first] // each, math.ceil(totals[place_key(first.place)] / each)
+        yield loop, (before, max(total - before - len(loop.iterations), 0))
 
 
-def _is_over_layers(loop: Loop, steps: Steps) -> bool:
+def shared_weights(nodes: Sequence[Node]) -> dict[Node, tuple[Node, ...]]:
+    """The parameters that each node shares with others. They tell a stacked RNN's layers apart."""
+    uses = Counter(x for node in nodes for x in node.args if x.requires_grad and not x.args)
+    readers = {node: tuple([x for x in node.args if uses[x] >= FEWEST_TURNS]) for node in nodes}
+    return {node: weights for node, weights in readers.items() if weights}
+
+
+def _is_over_layers(loop: Loop) -> bool:
     """Then each turn has its own parameters, or tensors that were named one by one."""
     inputs = [x for column in loop.inputs.values() for x in column]
     if any(x.requires_grad and not x.args for x in inputs):
@@ -87,11 +92,7 @@ def _is_written(loop: Loop, steps: Steps) -> bool:
     site = steps.naming.syntax.site.get(loop.body[-1])
     if not site:
         return bool(loop.body[-1].place)
-    while site and not (
-        loop_around(site) or any(hasattr(x, "generators") for x in site.ancestors())
-    ):
-        site = site.caller
-    return bool(site)
+    return any(loops_around(site))
 
 
 def steps_for(nests: Sequence[Nest], steps: Steps, numbers: NumericPass) -> Steps:
@@ -103,8 +104,6 @@ def steps_for(nests: Sequence[Nest], steps: Steps, numbers: NumericPass) -> Step
         for position, _, initial in loop.carried.values():
             carried += [x for x in initial if x.shape or x.args]
             carried += [turn[position] for turn in loop.iterations]
-        for position, k in loop.numbers:
-            varying += [turn[position].args[k] for turn in loop.iterations]
         for column in loop.inputs.values():
             is_read = all(x in steps.naming.operands and not x.weak for x in column)
             varying += [x for x in column if not (is_read or x.shape or x.args)]

@@ -13,10 +13,9 @@ from ..chain import Chain
 from ..output.listing import Listing
 from ..output.statements import Assign
 from ..steps import Step
-from .backward import Backward, Variable
+from .backward import Backward, Block, Variable
 from .finding import Nest, find_nests, steps_for
 from .naming import Namer
-from .template import Block, Templates
 
 if TYPE_CHECKING:
     from ..derivation import Derivation
@@ -63,9 +62,7 @@ def rolled_listing(d: Derivation) -> Listing | None:
 
 def _derive(d: Derivation, nests: Sequence[Nest]) -> Backward:
     steps = steps_for(nests, d.graph, d.numbers)
-    chain = Chain(steps, d.numbers)
-    forward = {*steps.extra, *[step.symbol for step in steps.step_of.values()]}
-    backward = Backward(chain, Templates(forward.__contains__, d.textbook.index_names))
+    backward = Backward(Chain(steps, d.numbers), d.textbook.index_names)
     backward.derive(nests)
     return backward
 

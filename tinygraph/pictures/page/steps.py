@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ...common.names import displayed
 from ...formulas.steps import Step
 from ...formulas.worked.passes import backward, forward
 from ..layout import notes
@@ -31,6 +32,11 @@ class PageStep:
     at: Step | None = None  # whose op is at work
     target: Step | None = None  # who receives a gradient
     completes: bool = False  # the target's gradient is whole after this step
+
+
+def _link(step: Step) -> str:
+    """As `explain` and `compare` have it: Z3, where the picture says Z[3]."""
+    return displayed(step.key[1:])
 
 
 class PageSteps:
@@ -79,7 +85,7 @@ class PageSteps:
             spelling,
             markup.about_m(worked.operands, []),
         ]
-        return PageStep("forward", name, name, f"Forward: {text(name)}", body, step)
+        return PageStep("forward", name, _link(step), f"Forward: {text(name)}", body, step)
 
     def _seed(self) -> PageStep:
         root, J = self.root, self.name(self.root)
@@ -93,7 +99,9 @@ class PageSteps:
         )
         body = [tag("p", text(words)), *self._whole(root), self._notes("backward")]
         heading = "Backward: the start"
-        return PageStep("backward", f"d{J}: the start", f"d{J}", heading, body, root, root, True)
+        return PageStep(
+            "backward", f"d{J}: the start", f"d{_link(root)}", heading, body, root, root, True
+        )
 
     def _backward(self) -> Iterator[PageStep]:
         passes = list(backward(self.derivation))
@@ -119,14 +127,16 @@ class PageSteps:
         through = self.markup.formula(formula, step.symbol) if is_short else text(name)
         heading = f"Backward to {text(self.name(target))}, through {through}"
         title = f"{arrow.key} {arrow.equals} … through {name}"
-        link = arrow.key if is_last else f"{arrow.key}-through-{name}"
+        link = f"d{_link(target)}" + ("" if is_last else f"-through-{_link(step)}")
         return PageStep("backward", title, link, heading, body, step, target, is_last)
 
     def _unsent(self, step: Step) -> PageStep:
         """A gradient that no rule sends: that of data, or of a parameter that nothing reaches."""
         key = "d" + self.name(step)
         body = self.verdicts.around(step, self._whole(step))
-        return PageStep("backward", key, key, f"Backward: {text(key)}", body, step, step, True)
+        return PageStep(
+            "backward", key, f"d{_link(step)}", f"Backward: {text(key)}", body, step, step, True
+        )
 
     def _whole(self, step: Step) -> list[str]:
         markup, symbol = self.markup, step.gradient_symbol

@@ -63,6 +63,9 @@ def _letter(word: str) -> str | None:
 @functools.lru_cache(1024)
 def spelled(text: str) -> Name:
     """What a mathematician would write for this variable."""
+    if item := re.fullmatch(r"(\w+)([′″]?)(\[[-0-9, ]+\])", text):  # one turn's, in a picture
+        primes = {"": "", "′": r"\prime", "″": r"\prime\prime"}[item[2]]
+        return (name := spelled(item[1]))._replace(above=name.above + primes + item[3])
     words = re.sub(r"^(prev|next|new|old)_(.+)", r"\2_\1", text.removesuffix("_")).split("_")
     if not (match := re.fullmatch(r"([^\W\d]+?)(hat|bar|tilde)?([0-9]*)", words[0])):
         return Name(escaped(text))
