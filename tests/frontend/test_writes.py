@@ -109,7 +109,9 @@ def test_random_programs_compiled(seed, jit):
 # NumPy deprecates writing to the results of broadcast_arrays. Here they are read-only.
 NUMPYS_OWN = [case for case in CASES if not case.oracle and "broadcast_arrays" not in str(case)]
 # NumPy and SciPy leave the memory order of these open.
-ANY_ORDER = ("einsum", "cross", "linspace", "logspace", "apply_along_axis", "sla.", "signal.")
+ANY_ORDER = (
+    "einsum", "cross", "linspace", "logspace", "apply_along_axis", "nanquantile", "sla.", "signal.",
+)  # fmt: skip
 
 
 @pytest.mark.parametrize("case", NUMPYS_OWN, ids=str)
