@@ -5,6 +5,7 @@ import gc
 import pickle
 import sys
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -213,3 +214,16 @@ def test_log_loss_at_infinite_logits_with_the_right_labels():
     J.backward()
     assert J.item() == pytest.approx(np.log(2) / 3)
     assert z.grad.tolist() == [0, 0, -0.5 / 3]
+
+
+@pytest.mark.parametrize("carry", [lambda h: h, lambda h: h[-2:]])
+def test_detaching_a_state_after_backward_frees_the_earlier_steps(carry):
+    W, h = tg.parameter(np.eye(2)), np.ones(2)
+    steps = []
+    for _ in range(3):
+        h = np.tanh(W @ h)
+        np.sum(h).backward()
+        steps.append(weakref.ref(h.node))
+        h = carry(h).detach()
+    assert [step() for step in steps] == [None] * 3
+    assert_close(h, np.tanh(np.tanh(np.tanh(np.ones(2)))), 1e-15)

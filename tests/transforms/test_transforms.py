@@ -158,3 +158,10 @@ def test_argnum_is_another_spelling():
     assert tg.hessian(f, argnum=1)(3.0, 2.0) == 6
     with pytest.raises(TypeError, match="not both"):
         tg.value_and_grad(f, 1, argnum=0)
+
+
+def test_a_write_to_the_result_does_not_change_the_pullback():
+    W = tg.parameter([2.0, 3.0])
+    out, pullback = tg.vjp(lambda x: W * x, np.ones(2))
+    out *= 10
+    assert pullback(np.ones(2))[0].tolist() == [2, 3]

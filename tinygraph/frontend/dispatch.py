@@ -66,77 +66,39 @@ def method(function: Function) -> Method:
 # NumPy's protocols. A call such as `np.sum(t)` is looked up in the table of functions.
 
 
-def _from_scipy(ufunc: np.ufunc) -> Function | None:
-    """SciPy's ufuncs are listed by name. Another library's `gamma` may mean something else."""
-    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
-    return FUNCTIONS.get(ufunc.__name__) if is_scipys else None
-
-
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *args: Array, **kwargs: Any) -> object:
-    if method == "__call__":
-        implementation = FUNCTIONS.get(ufunc) or _from_scipy(ufunc)
-        if type(implementation) is Primitive and not kwargs:
-            return mode.interpreter.apply(implementation, args, kwargs)
-    else:
-        implementation = FUNCTIONS.get(getattr(ufunc, method))
-    prefix = "np." if hasattr(np, ufunc.__name__) else ""
-    name = f"{prefix}{ufunc.__name__}.{method}".removesuffix(".__call__")
-    if implementation is None:
-        return without_derivative(getattr(ufunc, method), args, kwargs, name)
-    try:
-        is_plain = method == "__call__" and (
-            not ufunc.signature or type(implementation) is Primitive
-        )
-        return _apply_ufunc(implementation, name, is_plain, args, dict(kwargs))
-    except TypeError:
-        if not are_arrays_to_the_user(args, kwargs):
-            raise
-    return on_arrays(getattr(ufunc, method), args, kwargs, name)
-
-
-def _apply_ufunc(
-    implementation: Function,
-    name: str,
-    is_plain: bool,
-    args: tuple[Array, ...],
-    kwargs: dict[str, Any],
-) -> Array:
-    """A plain call takes `out`, `where` and `dtype`. Any other passes its keywords on."""
-    (out,) = kwargs.pop("out", (None,))
-    mask = True
-    if is_plain:
-        mask = True if out is None else kwargs.pop("where", True)
-        if (dtype := kwargs.pop("dtype", None)) is not None:
-            if np.dtype(dtype).kind != "f":
-                raise TypeError(f"{name}: dtype= must be a float for a tensor")
-            args = tuple(x.astype(dtype) if hasattr(x, "astype") else x for x in args)
-        if kwargs:
-            raise TypeError(f"{name}: {', '.join(kwargs)}= does not support tensors")
-    result = implementation(*args, **kwargs)
-    if out is None:
-        return unshared(result, *args)
-    return _into(out, result if mask is True else np.where(mask, result, out), name)
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    if type(op := FUNCTIONS.get(function)) is Primitive and not kwargs:
+        return mode.interpreter.apply(op, args, kwargs)
+    if len(kwargs.get("out", ())) == 1:  # NumPy has put it into a tuple
+        (kwargs["out"],) = kwargs["out"]
+    return array_function(self, function, (), args, kwargs)
 
 
 def array_function(
     self: Tensor, function: Function, types: object, args: tuple[object, ...], kwargs: Keywords
 ) -> Any:
-    if (implementation := FUNCTIONS.get(function)) is None:
+    if (implementation := FUNCTIONS.get(function) or _from_scipy(function)) is None:
         if function in (np.shares_memory, np.may_share_memory):
             return function(*[positions_of(x) if isinstance(x, Tensor) else x for x in args])
         return without_derivative(function, args, kwargs, _name(function))
-    if kwargs:
-        kwargs = {key: x for key, x in kwargs.items() if x is not NO_VALUE}
     try:
-        if kwargs and "out" in kwargs:
-            out, rest = kwargs["out"], {key: x for key, x in kwargs.items() if key != "out"}
-            result = array_function(self, function, types, args, rest)
-            return result if out is None else _into(out, result, _name(function))
+        if kwargs:
+            kwargs = {key: x for key, x in kwargs.items() if x is not NO_VALUE}
+            if "out" in kwargs:
+                return _with_out(self, function, args, **kwargs)
+            # Of the ufuncs, only the likes of `np.vecdot` see to their keywords themselves.
+            is_op = type(implementation) is Primitive
+            if isinstance(function, np.ufunc) and (is_op or not function.signature):
+                return array_function(self, function, types, _cast(function, args, **kwargs), {})
         if function in VIEWS and args:
             i = int(isinstance(args[0], str))  # einsum has its subscripts first
             if args[i] is self and not (i and args[2:]):
-                look = lambda x: function(*args[:i], x, *args[i + 1 :], **kwargs)
-                return view_of(self, look, lambda: implementation(*args, **kwargs))
+                # The view may be read again after the user has changed a list of sizes or axes.
+                rest = [*map(_own_copy, args[i + 1 :])]
+                options = kwargs and {key: _own_copy(x) for key, x in kwargs.items()}
+                view_function = lambda x: function(*args[:i], x, *rest, **options)
+                return view_of(self, view_function, lambda: implementation(*args, **kwargs))
         began = next_serial()
         result = implementation(*args, **kwargs)
         if function in SHARING:
@@ -155,16 +117,49 @@ def array_function(
     return on_arrays(function, args, kwargs, _name(function))
 
 
+def _from_scipy(function: Function) -> Function | None:
+    """SciPy's ufuncs are listed by name. Another library's `gamma` may mean something else."""
+    is_scipys = getattr(sys.modules.get("scipy.special"), function.__name__, None) is function
+    return FUNCTIONS.get(function.__name__) if is_scipys else None
+
+
+def _own_copy(x: object) -> object:
+    return x.copy() if isinstance(x, (list, np.ndarray)) else x
+
+
 def _name(function: Function) -> str:
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):  # as for np.add.at
+        return f"{_name(ufunc)}.{function.__name__}"
+    if isinstance(function, np.ufunc):
+        return f"np.{function.__name__}" if hasattr(np, function.__name__) else function.__name__
     return f"{function.__module__}.{function.__name__}".replace("numpy", "np")
 
 
-def _into(out: object, result: Array, function: str) -> Array:
+def _cast(
+    ufunc: Function, args: tuple[Any, ...], dtype: Any = None, **others: object
+) -> tuple[object, ...]:
+    """The operands for a ufunc's keywords, of which tensors take only `dtype`."""
+    if others:
+        raise TypeError(f"{_name(ufunc)}: {', '.join(others)}= does not support tensors")
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise TypeError(f"{_name(ufunc)}: dtype= must be a float for a tensor")
+    return tuple(x.astype(dtype) if dtype is not None and hasattr(x, "astype") else x for x in args)
+
+
+def _with_out(
+    self: Tensor, function: Function, args: tuple[object, ...], /, out: Any, **kwargs: Any
+) -> Array:
+    """The call without `out`, and then a write of its result."""
+    mask = kwargs.pop("where", True) if isinstance(function, np.ufunc) else True
+    result = array_function(self, function, (), args, kwargs)
+    if out is None:
+        return result
     if not isinstance(out, Tensor) and instruction_in(user_frame()).operation.endswith("="):
         raise TypeError(
             "an array cannot hold a tensor's graph: write `array = array + t` for `array += t`"
         )
+    result = result if mask is True else np.where(mask, result, out)
     tensor = as_tensor(writable(out, "`out=`"))
-    check_fit(tensor, result, function)
+    check_fit(tensor, result, _name(function))
     assign(tensor, ..., result)
     return tensor

@@ -101,8 +101,13 @@ class Tensor(engine.Tensor):
         self.node.requires_grad = requires_grad
 
     def detach(self) -> Tensor:
-        """The same value, through which no gradient flows."""
-        return stop_gradient(self)
+        """The same value, through which no gradient flows.
+
+        After `backward()` it drops the history too, so `h = h.detach()` frees the earlier steps.
+        """
+        is_done = any(x.args and x.grad is not None for x in (self.node, *self.node.args))
+        with engine.gradients_flow(mode.grad and not is_done):
+            return stop_gradient(self)
 
     # The graph
 

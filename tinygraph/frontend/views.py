@@ -1,11 +1,11 @@
 """Views: slices, transposes and reshapes that show later writes to their base, as in NumPy.
 
 A view is an ordinary result that also remembers two things: its base, which is the tensor that owns
-the entries, and its `look`, which is the function that made it, such as `lambda x: x[0]`. If the
-base has changed when the view is next used, the view is read again.
+the entries, and the function that made it, such as `lambda x: x[0]`. If the base has changed when
+the view is next used, the view is read again.
 
-Whether a reshape gives a view or a copy depends on the memory order. So each `look` is also tried
-on an array, and NumPy decides.
+Whether a reshape gives a view or a copy depends on the memory order. So each such function is also
+tried on an array, and NumPy decides.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 from weakref import ref
 
@@ -30,7 +31,7 @@ from .interpreter import mode
 from .pending import Pending, is_few
 from .positions import locate, numbered, without_arrays
 
-Look = Callable[[Array], Array]
+ViewFunction = Callable[[Array], Array]
 
 
 @dataclass(eq=False, slots=True)
@@ -39,10 +40,12 @@ class View:
 
     base: Tensor  # the tensor that owns the entries
     parent: View | None  # if it is a view of a view
-    look: Any  # the `Look` that makes it from its parent or base; None if only arrays have one
-    key: object  # the index, if the view was made by indexing; else None
+    function: ViewFunction  # makes it from its parent or, if it has none, from the base
     seen: Node | None  # the base's node when this view was last read
     grad: bool  # False if it was made under `no_grad`
+    key: object = None  # if it was made by indexing: the very object between the brackets,
+    index: Index | None = None  # and the same with the numbers that it held then
+    takes_tensors: bool = True  # whether the function does
     _positions: Any = None
     is_copy: bool = False  # under `jit`, a supposed view may turn out later to be a copy
 
@@ -66,15 +69,15 @@ class View:
                 return entries
             base._link.node_of(base)
         if not self.parent:
-            entries = self.look(base)
+            entries = self.function(base)
         elif selection := without_arrays(positions, base.shape):
             entries = selection.read(base)
-        elif is_few(positions.size, base.size) or not all(x.look for x in self._chain()):
+        elif is_few(positions.size, base.size) or not all(x.takes_tensors for x in self._chain()):
             entries = locate(positions, base.shape).read(base)
         else:  # the user's own steps are quicker than an array of indices, and read better
             entries = base
             for view in reversed([*self._chain()]):
-                entries = view.look(entries)
+                entries = view.function(entries)
         return np.copy(entries) if entries is base else entries
 
     def _chain(self) -> Iterator[View]:
@@ -91,7 +94,7 @@ class View:
             for view in reversed([*unknown]):
                 parent = view.parent
                 above = parent._positions if parent else positions_of(self.base)
-                view._positions = view.look(above)
+                view._positions = view.function(above)
                 view.is_copy = not _is_view(view._positions, above) or bool(
                     parent and parent.is_copy
                 )
@@ -149,20 +152,26 @@ def _is_view(x: object, of: Array) -> bool:
     return type(x) is np.ndarray and np.may_share_memory(x, of)
 
 
-def _link(result: Tensor, source: Tensor, look: Look | None, key: object = None) -> Tensor:
-    """Make `result`, which was just computed from `source`, a view of it."""
+def _link(
+    result: Tensor,
+    source: Tensor,
+    function: ViewFunction,
+    key: object = None,
+    index: Index | None = None,
+) -> Tensor:
+    """Make `result` a view of `source`. If its node has no value, it is read when it is used."""
     parent = view_link(source)
     base = parent.base if parent else source
+    seen = None if result._node.value is None else base._node
     grad = mode.grad and (not parent or parent.grad)
-    result._link = View(base, parent, look, key, base._node, grad)
+    result._link = View(base, parent, function, seen, grad, key, index)
     return result
 
 
-def _unread_view(source: Tensor, look: Look | None, positions: Array, key: object = None) -> Tensor:
-    """A view of these positions, to be read when it is used."""
+def _unread_view(source: Tensor, positions: Array, *how: Any) -> Tensor:
+    """A view of these positions. `how` is as for `_link`."""
     result = mode.interpreter.tensor_for(Node(None, (), positions.shape, source.dtype))
-    view = _link(result, source, look, key)._link
-    view.seen, view._positions = None, positions
+    _link(result, source, *how)._link._positions = positions
     return result
 
 
@@ -170,21 +179,21 @@ def index_into(tensor: Tensor, key: object) -> Array:
     """`tensor[key]`."""
     tensor = mode.interpreter.own(tensor)
     index, arrays = split_index(key)
-    look = lambda x: x[key]
+    joined = join_index(index, arrays) if arrays else index
     if tensor._link is not None and _needs_positions(tensor):
         base = base_of(tensor)
         fixed = fixed_index(index, arrays, base) if isinstance(base._link, Pending) else None
         if fixed is not None:
             positions = (whole := positions_of(tensor))[fixed]
             if _gives_view(arrays) and _is_view(positions, whole):
-                return _unread_view(tensor, look, positions, key)
+                return _unread_view(tensor, positions, itemgetter(joined), key, joined)
             with gradients_flow(mode.grad and (tensor is base or tensor._link.grad)):
                 if (result := base._link.read(positions)) is not None:
                     return result
     result = getitem(tensor, *arrays, index=index)
     is_array = type(result._node.value) is type(tensor._node.value) is np.ndarray  # no scalars
     if is_array and (not arrays or _gives_view(arrays)):
-        _link(result, tensor, look, key)
+        _link(result, tensor, itemgetter(joined), key, joined)
     return result
 
 
@@ -194,27 +203,29 @@ def _gives_view(arrays: list[Array]) -> bool:
     return all(isinstance(x, int | np.integer) and not isinstance(x, bool) for x in values)
 
 
-def view_of(tensor: Tensor, look: Look, compute: Callable[[], Any]) -> Array:
-    """`compute()`, which does to the tensor what the NumPy function `look` does to an array."""
+def view_of(tensor: Tensor, function: ViewFunction, compute: Callable[[], Any]) -> Array:
+    """`compute()`, which does to the tensor what NumPy's `function` does to an array."""
     tensor = mode.interpreter.own(tensor)
     if tensor._link is not None and _needs_positions(tensor):
-        positions = look(whole := positions_of(tensor))
+        positions = function(whole := positions_of(tensor))
         if _is_view(positions, whole):
-            return _unread_view(tensor, look, positions)
+            return _unread_view(tensor, positions, function)
         return unshared(compute(), tensor)
     result = compute()
     result = result.copy("K") if result is tensor else result
     if (array := mode.interpreter.in_memory(tensor._node, compute_it=False)) is not None:
-        if not _is_view(looked := look(array), array):
+        if not _is_view(viewed := function(array), array):
             return unshared(result)
-        result.node.value = looked  # the same numbers, in NumPy's own memory order
-    return _link(result, tensor, look)
+        result.node.value = viewed  # the same numbers, in NumPy's own memory order
+    return _link(result, tensor, function)
 
 
-def view_by_positions(tensor: Array, look: Look) -> Array:
-    """For a `look` that always gives a view, but works only on arrays."""
+def view_by_positions(tensor: Array, function: ViewFunction) -> Array:
+    """For a `function` that always gives a view, but works only on arrays."""
     whole = as_tensor(tensor[...])  # a view of a view is read by its positions
-    return _unread_view(whole, None, look(positions_of(whole)))
+    result = _unread_view(whole, function(positions_of(whole)), function)
+    result._link.takes_tensors = False
+    return result
 
 
 def transposed(tensor: Tensor) -> Array:

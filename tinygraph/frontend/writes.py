@@ -233,8 +233,8 @@ def _in_the_base(tensor: Tensor, key: object, values: Array) -> tuple[object, Ar
     if (index := fixed_index(*split_index(key), base)) is None:
         with gradients_flow(mode.grad or tensor.node.requires_grad):
             key, index, values = ..., (...,), At(tensor, key).set(values)
-    if key is ... and view.key is not None and view.parent is None:
-        return view.key, values
+    if key is ... and view.index is not None and view.parent is None:
+        return (... if view.key is ... else view.index), values
     positions = view.positions()
     if not positions.flags.writeable:
         raise ValueError("assignment destination is read-only")

@@ -17,7 +17,7 @@ from ..common.nesting import nesting
 from ..common.trees import leaves, rebuild, tree_map
 from ..engine.node import Node
 from ..engine.op import Array
-from ..engine.tensor import gradients_flow
+from ..engine.tensor import Tensor, gradients_flow, mode
 from ..frontend.plain import Function
 from ..ops.operands import as_float, cast, operand
 from .batching import for_all
@@ -33,6 +33,8 @@ def vjp(f: Function, *args: object) -> tuple[Any, Function]:
     """`(f(*args), pullback)`. `pullback(u)` gives u @ J, as a tuple with one item per argument."""
     tape = Tape(f, tuple(range(len(args))), args, {})
     root = _join(_outputs(tape))
+    if isinstance(root, Tensor):  # the caller may write to the result, so take another handle
+        root = mode.interpreter.tensor_for(root.node)
 
     def pullback(cotangent: object) -> tuple[Any, ...]:
         seed = _join(_matching(tape.output, cotangent, "cotangent", "result"))

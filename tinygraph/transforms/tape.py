@@ -133,7 +133,7 @@ class Tape:
 
 def _positions(argnums: Positions, count: int) -> list[int]:
     chosen: list[int] = []
-    for i in argnums if isinstance(argnums, tuple) else (argnums,):
+    for i in (argnums,) if isinstance(argnums, int) else argnums:
         if not -count <= i < count:
             raise TypeError(f"argnums={argnums}, but {count} arguments were passed by position")
         if i % count in chosen:
