@@ -21,7 +21,7 @@ MARK = "<!-- Generated from here on by tests/ops/test_functions_page.py. -->\n"
 FAMILIES = {
     "Arithmetic": ["arithmetic"],
     "Entry by entry": ["elementary", "course", "activations"],
-    "Choosing": ["logic", "piecewise"],
+    "Choosing": ["piecewise"],
     "Sums and statistics": ["reductions", "cumulative", "statistics"],
     "Sorting and picking": ["ordering"],
     "Shapes": ["shapes", "arranging", "padding"],

@@ -11,10 +11,9 @@ from .basic import (
     elementary,
     indexing,
     joining,
-    logic,
     losses,
     piecewise,
     reductions,
     shapes,
 )
-from .scientific import decompositions, linalg, norms, numerics, special, statistics, structured
+from .scientific import decompositions, linalg, norms, numerics, special, statistics

@@ -19,8 +19,8 @@ from ..numpy.mirror import mirror, replaces
 from ..ops.aliases import Axis
 from ..ops.operands import as_float, cast, number_or_operand
 from ..ops.scientific.decompositions import symmetric
+from ..ops.scientific.linalg import solve_triangular
 from ..ops.scientific.special import LOG_ROOT_2PI, beta_logpdf, gamma_logpdf, t_logpdf
-from ..ops.scientific.structured import solve_triangular
 from ._distributions import extend
 from .linalg import require_finite
 

@@ -93,7 +93,8 @@ def _at_least(function: Function) -> Callable[..., Any]:
     return at_least
 
 
-_1d, _2d, _3d = map(_at_least, (np.atleast_1d, np.atleast_2d, np.atleast_3d))
+_1d, _2d = _at_least(np.atleast_1d), _at_least(np.atleast_2d)
+_at_least(np.atleast_3d)
 borrow(np.dstack, np.hsplit, np.vsplit, np.dsplit)
 
 
