@@ -11,7 +11,9 @@ import contextlib
 import copy
 import functools
 import itertools
+import linecache
 import random
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -197,10 +199,12 @@ class Update:
                 if p in faults
             }
 
-        # A sign can be turned on any line. Those after the right backward pass are tried first.
+        # A sign can be turned on many lines. The likeliest is an update that adds its step, and
+        # next come those after the right backward pass.
         lines = self.verdict.judge.backward_lines()
         last = max([i for i, line in enumerate(lines) if _is_in(backward, line)], default=0)
-        for suspects in filter(None, [lines[last + 1 :], lines]):
+        adding = [line for line in lines if uphill and _adds_at_a_rate(line)]
+        for suspects in filter(None, [adding, lines[last + 1 :], lines]):
             if mark_lines(marked := rows(), functools.partial(Locator, run, suspects)):
                 return Checked(list(marked.values()), is_proved=True)
         return Checked(list(rows().values()))
@@ -208,6 +212,11 @@ class Update:
 
 def _is_in(function: FunctionType, line: Line) -> bool:
     return line[0].co_qualname == function.__code__.co_qualname
+
+
+def _adds_at_a_rate(line: Line) -> bool:
+    text = linecache.getline(line[0].co_filename, line[1])
+    return "rate" in map(role_of, re.findall(r"\+=?[ (]*(?:self\.)?(\w+)", text))
 
 
 def _step(judge: Judge, watch: Watch) -> Step:
