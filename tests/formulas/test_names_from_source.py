@@ -372,6 +372,11 @@ J = np.sum(halves[1]) + sum(rows) + np.sum(slope)
     assert np.array_equal(d.namespace["slope"], 3 * d.namespace["w"] ** 2)
 
 
+def test_a_step_inside_numpys_brackets_is_not_their_result():
+    d = derive("import tinygraph.numpy as np\nw = new(7)\na = np.c_[w, w]\nJ = np.sum(a**2)")
+    assert names(d) == ["w", "a", "J"]
+
+
 def test_given_names_outrank_the_source_and_each_spelling_is_a_key():
     d = derive(CLASSES + "second.Z.named('logits'); tg.label({'U': first.W})")
     assert d["dU"] == "dZ1 @ X.T / m" and d["dlogits"] == "A2 - Y"

@@ -1,4 +1,4 @@
-"""From a node to the user's line and variable, and never to a line that did not run."""
+"""From a node to the user's variable, and never by a line that did not run."""
 
 import linecache
 import runpy
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tinygraph as tg
-from tinygraph.source.variables import origins
+from tinygraph.source.variables import variables_at
 
 SCRIPT = """\
 import numpy as np, tinygraph as tg
@@ -22,17 +22,14 @@ A, cache = sigmoid(W * 2)
 
 
 def variables(tensor):
-    return [origin.variable for origin in origins(tensor.node)]
+    return variables_at(tensor.node.place)
 
 
 def test_the_line_in_a_helper_and_the_line_that_called_it(tmp_path):
     (path := tmp_path / "script.py").write_text(SCRIPT)
     found = runpy.run_path(str(path))
-    assert origins(found["A"].node) == [
-        (str(path), 4, "s = 1 / (1 + np.exp(-z))", "s"),
-        (str(path), 8, "A, cache = sigmoid(W * 2)", "A"),
-    ]
-    assert variables(found["W"]) == ["W"] and variables(found["cache"]) == [None]
+    assert variables(found["A"]) == ["s", "A"]
+    assert variables(found["W"]) == ["W"] and variables(found["cache"]) == []
 
 
 @pytest.mark.parametrize(
@@ -44,13 +41,33 @@ def test_source_that_was_edited_since_is_not_used(tmp_path, edit):
     A = runpy.run_path(str(path))["A"]
     path.write_text(SCRIPT.replace(*edit))
     linecache.clearcache()
-    assert origins(A.node) == [(str(path), 4, "", None)]
+    assert variables(A) == []
 
 
 def test_a_file_that_is_edited_and_run_again_is_read_again(tmp_path):
     for name in ("A", "AL"):
         (path := tmp_path / "script.py").write_text(SCRIPT.replace("A,", f"{name},"))
         assert variables(runpy.run_path(str(path))[name]) == ["s", name]
+
+
+def test_local_variables_that_were_swapped_since(tmp_path):
+    text = "def f(a, b, c, d):\n    e = max(a, b, c, d) * a\n    return e\nA = f(W, 0, 0, 0)"
+    (path := tmp_path / "script.py").write_text(text)
+    A = runpy.run_path(str(path), {"W": tg.parameter(1.0)})["A"]
+    path.write_text(text.replace("max(a, b, c, d)", "max(a, d, c, b)"))
+    linecache.clearcache()
+    assert variables(A) == []
+
+
+AT_THE_TOP = tg.parameter(1.0)
+
+
+def test_code_that_pytest_has_rewritten():
+    """Its variables for the `assert` shift the later ones, which Python then loads singly."""
+    assert np.sum([1, 2]) + np.prod([3, 4]) + np.max([5, 6]) + np.min([7, 8]) == np.abs(-28)
+    a, b = tg.parameter(1.0), 2
+    c = a * b
+    assert variables(c) == ["c"] and variables(AT_THE_TOP) == ["AT_THE_TOP"]
 
 
 def test_kinds_of_assignment():

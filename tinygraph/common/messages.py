@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from ..engine.node import Node
 from ..engine.tensor import Tensor
 from ..source.sites import Place, line_number
-from ..source.variables import origins
+from ..source.variables import variables_at
 from .data import source_of
 from .libraries import IN_LIBRARY
 
@@ -54,8 +54,8 @@ def name_of(x: object) -> str | None:
     for name, held in (*frame.f_locals.items(), *frame.f_globals.items()):
         if held is not None and any(held is y for y in objects) and not name.startswith("_"):
             return name
-    assigned = origins(node) if isinstance(node, Node) and node is not x else []
-    return next((origin.variable for origin in assigned if origin.variable), None)
+    assigned = variables_at(node.place) if isinstance(node, Node) and node is not x else []
+    return assigned[0] if assigned else None
 
 
 def describe(x: object, otherwise: str = "a tensor") -> str:

@@ -12,8 +12,8 @@ from ..engine.node import Node
 from ..graph.primitive import facts, op_name
 from ..graph.routed import as_written, history, written_args
 from ..source.sites import place_key
+from .naming.interpreter import Plain
 from .naming.naming import Naming
-from .naming.operands import Plain
 from .naming.variables import aliases
 
 

@@ -25,8 +25,8 @@ from ..ops.aliases import Axes
 from .algebra.nan_masks import is_nanmean, skips_no_nan
 from .averaging import find_average, variance_of
 from .expressions import Builder, NamedNumber, Symbol
+from .naming.interpreter import Plain
 from .naming.naming import Naming
-from .naming.operands import Plain
 
 
 @dataclass(eq=False, repr=False)
@@ -105,7 +105,6 @@ class Steps:
         self.builder, self.names = Builder(), Names()
         self.nodes = history([self.root], routes=True)
         self.step_of: dict[Node, Step] = {}
-        self.in_operands: set[Step] = set()  # data that also entered through the likes of `1 - Y`
         self.updated: list[Step] = []  # leaves whose value has changed since they were used
         self.average = find_average(self.root, naming) if upstream is None else None
         self.numbers: dict[str, NamedNumber] = {}  # the user's, apart from m
@@ -122,12 +121,12 @@ class Steps:
         self._choose(
             [x for x in written if not x.weak or x in (names or ())], every_op, names or {}
         )
-        self._add_operands_data(variables)
+        self._add_operands_data()
         self._name("J" if upstream is None else "out")
         self.upstream = None if upstream is None else self.step_of[self.root].gradient_symbol
         if self.upstream:
             self.names.values[self.upstream.name] = upstream
-        self._name_numbers([x for x in variables if not (x.shape or x.stands_for)])
+        self._name_numbers([x for x in variables if not x.shape])
 
         self._name_counts_of_variances()
 
@@ -208,18 +207,16 @@ class Steps:
                     id(t.source if isinstance(t, Data) and t.source else t.value), t, None
                 )
 
-    def _add_operands_data(self, variables: list[Plain]) -> None:
+    def _add_operands_data(self) -> None:
         """The Y of `1 - Y` is a step, even if it never entered the graph itself."""
-        for x in variables:
-            if x.shape and not x.stands_for:
-                self._add_data(x.name, x, x.name)
-            if step := self.step_of.get(x.stands_for or x):
-                self.in_operands.add(step)
-        first_use: dict[Step | None, int] = {}
+        first_use: dict[Step, int] = {}
         for t, graph in self.naming.operands.items():
-            for leaf in history([graph]):
-                data = getattr(leaf, "stands_for", None) or leaf
-                first_use.setdefault(self.step_of.get(data), t.serial)
+            for x in history([graph]):
+                if isinstance(x, Plain) and x.shape and x not in self.step_of:
+                    self._add_data(x.name, x, x.name)
+                if step := self.step_of.get(x):
+                    first_use.setdefault(step, t.serial)
+        self.in_operands = set(first_use)  # data that also entered through the likes of `1 - Y`
         self._steps.sort(key=lambda s: min(s.node.serial, first_use.get(s, s.node.serial)))
 
     def _add(self, t: Node, name: str | None) -> Step:
@@ -403,8 +400,8 @@ class Steps:
             return self._leaves[graph]
         if x.weak:
             return self.builder.number(x.value)
-        if isinstance(x, Plain) and (x.stands_for or not x.shape):
-            return self.leaf(x.stands_for) if x.stands_for else self.builder.number(x.number)
+        if isinstance(x, Plain) and not x.shape:
+            return self.builder.number(x.number)
         self._leaves[x] = self._new_leaf(x, step, np.asarray(x.value)[()])
         return self._leaves[x]
 

@@ -27,8 +27,8 @@ Place: TypeAlias = tuple[Any, ...]  # code, offset, code, offset, ...
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")
+FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 LONGEST_TEXT = 150  # nodes of syntax
-_NAMES = frozenset(dis.hasname + dis.haslocal + dis.hasfree)
 
 
 class File:
@@ -68,10 +68,9 @@ class File:
             return None
         line, end_line, column, end_column = position
         nodes = self._ending_at.get((end_line, end_column), [])
+        found = [x for x in nodes if (x.lineno, x.col_offset) == (line, column)]
         # A method that is called on a line of its own starts there, and not at its object.
-        found = [x for x in nodes if (x.lineno, x.col_offset) == (line, column)] or [
-            x for x in nodes if _attribute_line(x) == line != x.lineno
-        ]
+        found = found or [x for x in nodes if _attribute_line(x) == line != x.lineno]
         return found[-1] if found else None
 
 
@@ -88,19 +87,25 @@ def _title(code: CodeType) -> tuple[str, int]:
 def _tokens(code: CodeType) -> Iterator[tuple[int, Hashable]]:
     """The parameters, names, constants and operators of the code, each with its line and place."""
     yield 0, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    latest: dict[int, str] = {}  # the last local variable on each line
     for instruction in dis.get_instructions(code):
-        opname, position = instruction.opname, instruction.positions
-        if instruction.opcode in dis.hasconst:
-            constant = code.co_consts[instruction.arg or 0]
-            token = None if isinstance(constant, CodeType) else constant
-        elif instruction.opcode in _NAMES:
-            token = instruction.argval
-        elif opname.startswith(("BINARY", "UNARY", "COMPARE", "LOAD_SMALL_INT")):
-            token = opname, instruction.argval
-        else:
+        opcode, value, position = instruction.opcode, instruction.argval, instruction.positions
+        # What pytest adds to a module takes up no text.
+        if not (position and (line := position.lineno)) or position[::2] == position[1::2]:
             continue
-        if token is not None and position and position.lineno:
-            yield position.lineno, (position, token)
+        if opcode in dis.haslocal:
+            # One instruction may take two of these, so their order stands for their place.
+            for name in value if isinstance(value, tuple) else [value]:
+                yield line, (latest.get(line), name)
+                latest[line] = name
+        elif opcode in dis.hasconst:
+            constant = code.co_consts[instruction.arg or 0]
+            if constant is not None and not isinstance(constant, CodeType):
+                yield line, (position, constant)
+        elif opcode in dis.hasname or opcode in dis.hasfree:
+            yield line, (position, value)
+        elif instruction.opname.startswith(("BINARY", "UNARY", "COMPARE", "LOAD_SMALL_INT")):
+            yield line, (position, instruction.opname, value)
 
 
 @functools.lru_cache(maxsize=256)
@@ -160,11 +165,14 @@ class Site:
         while node in self.file.parent:
             is_default = isinstance(node, ast.arguments)  # which is computed outside the function
             yield (node := self.file.parent[node])
-            if (
-                isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
-                and not is_default
-            ):
+            if isinstance(node, FUNCTIONS | ast.Lambda) and not is_default:
                 return
+
+    def loops(self) -> Iterator[ast.For | ast.comprehension]:
+        """The `for`s around it in its function, the innermost first."""
+        for node in self.ancestors():
+            loops = [node] if isinstance(node, ast.For) else getattr(node, "generators", [])
+            yield from reversed(loops)
 
     @functools.cached_property
     def scope(self) -> ast.AST:

@@ -8,45 +8,13 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
-import linecache
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..engine.node import Node
-from .sites import File, Site, line_number, site_of, text_of
+from .sites import FUNCTIONS, File, Place, Site, site_of, text_of
 
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
-
-
-class Origin(NamedTuple):
-    """The user's line at which a node was made."""
-
-    filename: str
-    line: int
-    text: str  # of that line; empty if the source cannot be read, or was edited since
-    variable: str | None  # what the statement assigns it to, as written: "Z1", "self.W", "hs[t]"
-
-
-def origins(node: Node) -> list[Origin]:
-    """The line that applied the node's op, then the lines that called its function, outwards.
-
-    For `A2 = sigmoid(Z2)` that is the line inside the user's `sigmoid`, and then this one. A
-    function of NumPy or tinygraph may make several nodes, which all have the origin of its result.
-    """
-    found: list[Origin] = []
-    place, site = node.place or (), site_of(node.place)
-    targets = {(x.file, len(x.callers)): x.text for x, _ in assignments(site)} if site else {}
-    while place:
-        if not (site := site_of(place)) and found:
-            break
-        filename, line = place[0].co_filename, line_number(*place[:2])
-        text = linecache.getline(filename, line).strip() if site else ""
-        variable = targets.get((site.file, len(site.callers))) if site else None
-        found.append(Origin(filename, line, text, variable))
-        place = site.callers if site else ()
-    return found
 
 
 def base_of(variable: ast.AST) -> ast.Name | None:
@@ -56,6 +24,10 @@ def base_of(variable: ast.AST) -> ast.Name | None:
     return variable if isinstance(variable, ast.Name) else None
 
 
+def items_of(syntax: ast.expr) -> list[ast.expr]:
+    return syntax.elts if isinstance(syntax, ast.Tuple | ast.List) else [syntax]
+
+
 def called_name(call: ast.AST) -> str | None:
     """`dot` of `np.dot(W, X)`, and of `W.dot(X)`."""
     function = call.func if isinstance(call, ast.Call) else None
@@ -63,6 +35,12 @@ def called_name(call: ast.AST) -> str | None:
 
 
 # Where a value goes
+
+
+def variables_at(place: Place | None) -> list[str]:
+    """What the result of the op at this place is assigned to, from its own function outwards."""
+    site = site_of(place)
+    return [target.text for target, _ in assignments(site)] if site else []
 
 
 def assignments(site: Site, path: tuple[int, ...] = ()) -> Iterator[tuple[Site, bool]]:
@@ -104,8 +82,7 @@ def _assigned(target: Site, path: tuple[int, ...]) -> Iterator[tuple[Site, bool]
     text = target.text
     stays = not any(is_store(x) and text_of(x) == text for x in later)
     returns = [x.value for x in later if isinstance(x, ast.Return) and x.value]
-    returned = [next((x for x in _items(value) if text_of(x) == text), None) for value in returns]
-    if first := next(filter(None, returned), None):
+    if first := next((x for r in returns for x in _returned(r) if text_of(x) == text), None):
         for outer, certain in assignments(target.at(first), path):
             yield outer, certain and stays and len(returns) == 1
 
@@ -128,12 +105,11 @@ def block_of(file: File, statement: ast.stmt) -> list[ast.stmt]:
     return next(block for block in fields if isinstance(block, list) and statement in block)
 
 
-def _items(node: ast.expr) -> list[ast.expr]:
-    if isinstance(node, ast.Tuple | ast.List):
-        return [x for item in node.elts for x in _items(item)]
-    if isinstance(node, ast.Call) and called_name(node) == "float":
-        return node.args
-    return [node]
+def _returned(value: ast.expr) -> list[ast.expr]:
+    """The A and the loss of `return A, (float(loss),)`."""
+    if isinstance(value, ast.Tuple | ast.List):
+        return [x for item in value.elts for x in _returned(item)]
+    return value.args if isinstance(value, ast.Call) and called_name(value) == "float" else [value]
 
 
 def _has_star(items: list[ast.expr]) -> bool:
@@ -149,7 +125,7 @@ def _own_nodes(root: ast.AST) -> Iterator[ast.AST]:
     nodes = [root]
     for node in nodes:
         yield node
-        if not isinstance(node, (*FUNCTIONS, ast.Lambda, ast.ClassDef)):
+        if not isinstance(node, FUNCTIONS | ast.Lambda | ast.ClassDef):
             nodes += ast.iter_child_nodes(node)
 
 
@@ -233,7 +209,7 @@ def _item(file: File, value: ast.AST, i: int) -> ast.AST:
 
 
 def parameters(scope: ast.AST) -> list[str]:
-    if not isinstance(scope, (*FUNCTIONS, ast.Lambda)):
+    if not isinstance(scope, FUNCTIONS | ast.Lambda):
         return []
     args = scope.args
     every = [*args.posonlyargs, *args.args, *args.kwonlyargs, args.vararg, args.kwarg]
@@ -243,7 +219,7 @@ def parameters(scope: ast.AST) -> list[str]:
 def argument(site: Site, name: str) -> Site | None:
     """What the caller passed for a parameter of the site's function, or else its default."""
     scope, caller = site.scope, call_of(site)
-    if not (caller and isinstance(scope, (*FUNCTIONS, ast.Lambda))):
+    if not (caller and isinstance(scope, FUNCTIONS | ast.Lambda)):
         return None
     call, args = caller.syntax, scope.args
     assert isinstance(call, ast.Call)
@@ -252,10 +228,8 @@ def argument(site: Site, name: str) -> Site | None:
     names = [x.arg for x in (*args.posonlyargs, *args.args)]
     given = [*call.args]
     if names[:1] in (["self"], ["cls"]):
-        is_method = isinstance(call.func, ast.Attribute) and call.func.attr == getattr(
-            scope, "name", None
-        )
-        given.insert(0, call.func.value if is_method else call.func)  # type: ignore[attr-defined]
+        is_method = called_name(call) == getattr(scope, "name", None)
+        given.insert(0, getattr(call.func, "value", call.func) if is_method else call.func)
     elif isinstance(site.file.parent[scope], ast.ClassDef) and not scope.decorator_list:  # type: ignore[union-attr]
         return None
     defaults = dict(zip(names[::-1], args.defaults[::-1]))
@@ -290,20 +264,20 @@ def is_loop_variable(variable: Site) -> bool:
     )
 
 
+def loop_around(site: Site) -> ast.AST | None:
+    return next((x for x in site.ancestors() if isinstance(x, LOOPS)), None)
+
+
 def counter(variable: Site) -> tuple[int, Site] | None:
     """If it counts a loop's turns one by one: its first value, and the `range` or `enumerate`."""
-    for loop in variable.ancestors():
-        for header in getattr(loop, "generators", [loop] if isinstance(loop, ast.For) else []):
-            target = (
-                header.target.elts[0] if isinstance(header.target, ast.Tuple) else header.target
-            )
-            if text_of(target) == variable.text:
-                match header.iter:
-                    case ast.Call(ast.Name("range" | "enumerate"), [_], []):
-                        return 0, variable.at(header.iter)
-                    case ast.Call(ast.Name("range"), [ast.Constant(int(start)), _]) | ast.Call(
-                        ast.Name("enumerate"), [_, ast.Constant(int(start))]
-                    ):
-                        return start, variable.at(header.iter)
-                return None
+    for loop in variable.loops():
+        if variable.text in map(text_of, items_of(loop.target)[:1]):
+            match loop.iter:
+                case ast.Call(ast.Name("range" | "enumerate"), [_], []):
+                    return 0, variable.at(loop.iter)
+                case ast.Call(ast.Name("range"), [ast.Constant(int(start)), _]):
+                    return start, variable.at(loop.iter)
+                case ast.Call(ast.Name("enumerate"), [_, ast.Constant(int(start))]):
+                    return start, variable.at(loop.iter)
+            break
     return None

@@ -16,7 +16,15 @@ from typing import NamedTuple
 
 from ...common.messages import user_frame
 from ...source.sites import Site, parse, place_key, text_of
-from ...source.variables import argument, base_of, block_of, definitions, parameters
+from ...source.variables import (
+    LOOPS,
+    argument,
+    base_of,
+    block_of,
+    called_name,
+    definitions,
+    parameters,
+)
 from .naming import Naming
 from .syntax import is_module
 
@@ -122,16 +130,16 @@ class Dependence:
 
 def conditions(site: Site) -> Iterator[Site]:
     """The tests and the loops that decide whether, and how often, an expression runs."""
+    for loop in site.loops():
+        yield from map(site.at, getattr(loop, "ifs", []))
+        if called_name(loop.iter) == "range":
+            yield site.at(loop.iter)
     for node in site.ancestors():
         if isinstance(node, ast.If | ast.While | ast.IfExp):
             yield site.at(node.test)
-        for header in getattr(node, "generators", [node] if isinstance(node, ast.For) else []):
-            tests = getattr(header, "ifs", [])
-            counts = isinstance(header.iter, ast.Call) and text_of(header.iter.func) == "range"
-            yield from map(site.at, [header.iter, *tests] if counts else tests)
         if isinstance(node, ast.stmt) and node is not site.scope:
             block = block_of(site.file, node)
-            in_loop = isinstance(site.file.parent[node], ast.For | ast.While)
+            in_loop = isinstance(site.file.parent[node], LOOPS)
             for other in block if in_loop else block[: block.index(node)]:
                 if isinstance(other, ast.If) and any(map(_leaves_early, ast.walk(other))):
                     yield site.at(other.test)
@@ -170,13 +178,9 @@ def _prefixes(syntax: ast.AST) -> list[str]:
 
 
 def _is_a_size(syntax: ast.AST) -> bool:
-    if isinstance(syntax, ast.Call):
-        return text_of(syntax.func).rpartition(".")[2] in _TAKE_SIZES
-    return (
-        isinstance(syntax, ast.Attribute)
-        and syntax.attr in _SIZES
-        and text_of(syntax.value) != "self"
-    )
+    if isinstance(syntax, ast.Attribute):
+        return syntax.attr in _SIZES and text_of(syntax.value) != "self"
+    return called_name(syntax) in _TAKE_SIZES
 
 
 def _is_a_test_for_none(syntax: ast.AST) -> bool:

@@ -11,8 +11,9 @@ from ...engine.node import Node
 from ...graph.primitive import facts, op_name
 from ...graph.routed import Routed, as_written, written_args
 from ...source.sites import text_of
+from ...source.variables import loop_around
 from .syntax import WRITES
-from .variables import Variable, Variables, loop_around
+from .variables import Variable, Variables
 
 Family = dict[Node, Variable]  # the values of one name, oldest first
 

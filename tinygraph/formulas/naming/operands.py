@@ -3,9 +3,6 @@
 NumPy or Python computed these before they met a tensor, so the graph has only their values. Their
 text is worked through again here, on tensors, which records it as a small graph. That is used if it
 gives the recorded value.
-
-The text is never run as code. This module interprets arithmetic, indexing and a list of NumPy's
-functions, on tensors of its own.
 """
 
 from __future__ import annotations
@@ -14,10 +11,8 @@ import ast
 import bisect
 import contextlib
 import itertools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -26,18 +21,15 @@ from ...engine.node import NO_SETTINGS, Node
 from ...engine.tensor import Tensor, gradients_flow
 from ...frontend.decisions import explaining
 from ...frontend.interpreter import Eager, mode, running
-from ...graph.build import joint_shape
-from ...graph.primitive import OPS, Primitive, facts, op_name
+from ...graph.primitive import facts, op_name
 from ...graph.rewrite import compute
 from ...graph.routed import as_written, history
-from ...ops.basic.shapes import as_shape
-from ...ops.operands import as_tensor
 from ...source.sites import Site
 from ...source.variables import base_of, called_name, counter, sources
-from ..algebra.one_hot import EYE
 from ..algebra.terms import in_range
+from .interpreter import Plain, meaning
 from .known import Known
-from .syntax import SYMBOLS, is_module
+from .syntax import is_module
 from .variables import Variables, aliases, best_name, plain_name
 
 STEPS = 150  # for one operand, over all the values that are tried for its variables
@@ -48,39 +40,12 @@ MISFITS = TypeError, ValueError, LookupError, ArithmeticError, AttributeError  #
 
 Within = tuple[ast.AST, ...]  # the definitions that are being followed, as in `x = 2 * x`
 
-OPERATORS = {op.symbol: op for op in OPS.values() if op.symbol}
-UNARY = {ast.USub: OPS["negative"], ast.UAdd: OPS["positive"], ast.Invert: OPS["invert"]}
-METHODS = "argmax astype dot flatten max mean min ravel reshape squeeze std sum transpose var"
-FUNCTIONS = {*METHODS.split(), "abs", "cos", "exp", "expand_dims", "log", "sin", "sqrt", "square"}
-FUNCTIONS |= {"clip", "log1p", "maximum", "minimum", "outer", "tanh", "where"}
-CONSTANTS: dict[str, object] = {
-    "pi": math.pi, "e": math.e, "newaxis": None, "float": float, "int": int,
-    "float32": np.float32, "float64": np.float64,
-}  # fmt: skip
-_arange = Primitive(np.arange, "arange", differentiable=False, like=np.arange)
-CONSTRUCTORS = {
-    "arange": _arange,
-    "range": _arange,
-    "eye": EYE,
-}
-
-
-class Plain(Node):
-    """A leaf of an operand's graph: an array or a number, with its `name` if it has one."""
-
-    __slots__ = ("is_size", "number", "site", "stands_for")
-
-    def __init__(self, name: str | None, value: Any, site: Site | None = None) -> None:
-        array = np.array(value)[()] if site else value
-        super().__init__(None, (), array.shape, array.dtype, NO_SETTINGS, array)
-        self.name, self.site = name, site
-        self.number: float = value  # if it is one: of the type that the user's has
-        self.is_size = False  # it is the length of an axis
-        self.stands_for: Node | None = None  # the same data in the user's graph
-
 
 class Operands:
-    """`graphs` has the plain operands that could be read, each as a graph over `Plain`s."""
+    """`graphs` has the plain operands that could be read, each as a graph.
+
+    Its leaves are named data of the user's graph, `Plain`s and numbers.
+    """
 
     def __init__(self, variables: Variables, names: Mapping[Node, str], known: Known) -> None:
         self.syntax = syntax = variables.syntax
@@ -133,7 +98,7 @@ class Operands:
         for value in self._values(use):
             if isinstance(value, Tensor) and _gives(value.node, node):
                 is_only_a_name = node.shape and not value.node.args and base_of(use.syntax)
-                if not is_only_a_name and all(map(_can_be_written, history([value.node]))):
+                if not is_only_a_name and self._can_be_written(value.node):
                     return value.node
         return None
 
@@ -152,10 +117,10 @@ class Operands:
         self.graphs = {
             node: graph
             for node, graph in self.graphs.items()
-            if not any(x.name in changing and not x.stands_for for x in leaves[graph])
+            if not any(x.name in changing for x in leaves[graph])
         }
 
-    # The interpreter. It yields each value that an expression may have, the likeliest first.
+    # The search. It yields each value that an expression may have, the likeliest first.
 
     def _values(self, site: Site, within: Within = ()) -> Iterator[object]:
         self._steps -= 1
@@ -163,10 +128,11 @@ class Operands:
             return
         if base_of(site.syntax) and not is_module(site):
             yield from self._variable(site, within)
-        if (children := _children(site)) is not None:
-            for values in self._each([site.at(x) for x in children], within):
+        if found := meaning(site, self._limit):
+            parts, function = found
+            for values in self._each([site.at(x) for x in parts], within):
                 with contextlib.suppress(*MISFITS):
-                    yield self._apply(site, values)
+                    yield function(*values)
 
     def _each(self, sites: Sequence[Site], within: Within) -> Iterator[tuple[object, ...]]:
         if not sites:
@@ -184,27 +150,26 @@ class Operands:
         name = best_name(site)
         for node in self._nearest((site.scope, site.text)):
             if node.weak or not (node.shape or node.tensor):
-                yield from self._number(site, name, node.value) if name else ()
+                yield from [_named(node.value, name, site)] if name else ()
             elif node is not self._operand:
                 yield self._stand_in(node)
-        for source, _ in sources(site) if name else ():
+        if not name:
+            return
+        for source, _ in sources(site):
             inside = (*within, source.syntax)
             for value in () if source.syntax in within else self._values(source, inside):
                 if type(value) in NUMBERS:
-                    yield _tensor(Plain(name, value, site))
-                elif isinstance(value, Tensor) and isinstance(value.node, Plain) and value.shape:
+                    yield _named(value, name, site)
+                elif isinstance(value, Tensor) and value.shape and not value.node.args:
                     yield value
-                elif isinstance(value, Tensor) and all(map(_can_be_written, history([value.node]))):
-                    made = value.node
-                    leaf = Plain(name, made.value if made.shape else made.value.item(), site)
-                    leaf.is_size = isinstance(made, Plain) and made.is_size
-                    yield _tensor(leaf)
+                elif isinstance(value, Tensor) and self._can_be_written(made := value.node):
+                    yield _named(made.value if made.shape else made.value.item(), name, site)
         for alias in filter(None, dict.fromkeys([name, plain_name(site)])):
             yield from (self._stand_in(x) for x in self._nearest(alias) if x is not self._operand)
             for value in itertools.islice(self.known.values(alias), 4):
                 is_array = type(value) is np.ndarray or isinstance(value, np.generic)
                 if type(value) in NUMBERS or (is_array and np.asarray(value).dtype.kind in "biuf"):
-                    yield _tensor(Plain(name, value, site))
+                    yield _named(value, name, site)
 
     def _lengths(self, start: int, call: Site, within: Within) -> Iterator[int]:
         """How many turns a `range` or an `enumerate` may have."""
@@ -218,153 +183,47 @@ class Operands:
             elif isinstance(value, tuple):
                 yield len(value)
 
-    def _number(self, site: Site, name: str, value: float) -> Iterator[Tensor]:
-        """A number that entered the graph. Its definition tells if it is the length of an axis."""
-        leaf = Plain(name, value, site)
-        leaf.is_size = any(measures(alias.syntax) for alias, _ in aliases(site))
-        yield _tensor(leaf)
-
     def _nearest(self, key: Hashable) -> list[Node]:
         """Of the nodes that are spelled so, the next before and after the operand."""
-        nodes = self._spelled.get(key, [])
-        i = bisect.bisect_left(nodes, self._operand.serial, key=lambda x: x.serial)
-        return sorted(
-            nodes[max(i - 1, 0) : i + 2], key=lambda x: abs(x.serial - self._operand.serial)
-        )
+        nodes, age = self._spelled.get(key, []), self._operand.serial
+        i = bisect.bisect_left(nodes, age, key=lambda x: x.serial)
+        return sorted(nodes[max(i - 1, 0) : i + 2], key=lambda x: abs(x.serial - age))
 
     def _stand_in(self, node: Node) -> Tensor:
-        leaf = Plain(node.name or self.names.get(node), node.value)
-        leaf.stands_for = node
-        return _tensor(leaf)
+        """Named data stands for itself. Of any other node, an operand can only use the shape."""
+        if node.args or not (node.name or node in self.names):
+            node = Node(None, (), node.shape, node.dtype, NO_SETTINGS, node.value, True)
+        return mode.interpreter.tensor_for(node)
 
-    def _apply(self, site: Site, values: tuple[Any, ...]) -> object:
-        match syntax := site.syntax:
-            case ast.Constant(value):
-                return value
-            case ast.Name(name) | ast.Attribute(_, name) if not values:
-                return CONSTANTS[name]
-            case ast.BinOp(op=op) | ast.Compare(ops=[op]):
-                self._check_size(math.prod(joint_shape([np.shape(x) for x in values])))
-                return OPERATORS[SYMBOLS[type(op)]](*values)
-            case ast.UnaryOp(sign):
-                return UNARY[type(sign)](*values)
-            case ast.Tuple():
-                return values
-            case ast.Slice():
-                bounds = iter(values)
-                return slice(
-                    *[x and next(bounds) for x in (syntax.lower, syntax.upper, syntax.step)]
-                )
-            case ast.Subscript():
-                return values[0][values[1]]
-            case ast.Attribute(attr="T"):
-                return values[0].T
-            case ast.Attribute(attr="shape"):
-                return tuple(map(_size, values[0].shape))
-            case ast.Attribute(attr="size"):
-                return _size(values[0].size)
-            case ast.Call(keywords=keywords):
-                count = len(values) - len(keywords)
-                settings = {
-                    x.arg or "": _plain(value) for x, value in zip(keywords, values[count:])
-                }
-                return self._call(site, values[:count], settings)
-        raise TypeError
-
-    def _call(self, site: Site, args: tuple[Any, ...], settings: dict[str, object]) -> object:
-        name, x = called_name(site.syntax) or "", args[0]
-        if name == "len":
-            return _size(len(x))
-        if name in ("float", "array", "asarray", "copy"):
-            return x
-        if name in CONSTRUCTORS:
-            self._check_size(max(abs(int(n)) for n in args) ** (2 if name == "eye" else 1))
-            return mode.interpreter.apply(CONSTRUCTORS[name], args, NO_SETTINGS)
-        if name in ("ones", "zeros", "ones_like", "zeros_like"):
-            shape = x.shape if name.endswith("like") else as_shape(_plain(x))
-            return np.broadcast_to(as_tensor(float(name.startswith("ones"))), shape)
-        if name == "flatten":
-            name = "ravel"
-        if name == "reshape" and args[2:]:
-            args = x, args[1:]
-        if name not in FUNCTIONS or not settings.keys() <= {"axis", "keepdims"}:
-            raise TypeError
-        if name in ("reshape", "sum", "mean", "max", "min", "expand_dims"):
-            args = x, *map(_plain, args[1:])
-        return getattr(np, name)(*args, **settings)
-
-    def _check_size(self, entries: int) -> None:
-        if entries > self._limit:
-            raise ValueError
+    def _can_be_written(self, graph: Node) -> bool:
+        """Whether its leaves are named data and ordinary numbers."""
+        for x in history([graph]):
+            if isinstance(x, Plain) and not x.shape:
+                if x.dtype == bool or not in_range(x.value):
+                    return False
+            elif not x.args and (x.requires_grad or (x.shape and not (x.name or x in self.names))):
+                return False
+        return True
 
 
-def _children(site: Site) -> list[ast.expr] | None:
-    """What has to be worked out first; None for syntax that is not interpreted."""
-    match syntax := site.syntax:
-        case ast.Constant(int() | float() | None) | ast.Name("float" | "int"):
-            return []
-        case ast.Attribute(owner) if is_module(site.at(owner)):
-            return []
-        case ast.Attribute(owner, "T" | "shape" | "size"):
-            return [owner]
-        case ast.Call(ast.Attribute(owner), args, keywords) if not is_module(site.at(owner)):
-            return [owner, *args, *[keyword.value for keyword in keywords]]
-        case ast.Call(function, args, keywords) if _is_librarys(site.at(function)):
-            return [*args, *[keyword.value for keyword in keywords]]
-        case (
-            ast.BinOp()
-            | ast.UnaryOp()
-            | ast.Compare()
-            | ast.Tuple()
-            | ast.Slice()
-            | ast.Subscript()
-        ):
-            return [x for x in ast.iter_child_nodes(syntax) if isinstance(x, ast.expr)]
-    return None
+def _named(value: object, name: str, variable: Site) -> Tensor:
+    is_size = any(_measures(alias.syntax) for alias, _ in aliases(variable))
+    return mode.interpreter.tensor_for(Plain(value, name, variable, is_size))
 
 
-def _is_librarys(function: Site) -> bool:
-    return function.text in ("len", "range", "float", "abs") or is_module(function)
-
-
-def measures(syntax: ast.AST) -> bool:
+def _measures(syntax: ast.AST) -> bool:
     """Whether it is the likes of `X.shape[1]`, `len(y)` or `float(y.size)`."""
     match syntax:
         case ast.Subscript(ast.Attribute(attr="shape")) | ast.Attribute(attr="size"):
             return True
         case ast.Call(ast.Name(name), [inner]):
-            return name == "len" or (name in ("float", "int") and measures(inner))
+            return name == "len" or (name in ("float", "int") and _measures(inner))
     return False
 
 
 def _is_indexed(use: Site) -> bool:
     """`X[0]` is a name of its own only if X is a list."""
     return isinstance(use.syntax, ast.Subscript) and not plain_name(use)
-
-
-def _tensor(leaf: Node) -> Tensor:
-    return mode.interpreter.tensor_for(leaf)
-
-
-def _size(n: int) -> Tensor:
-    leaf = Plain(None, np.int64(n))
-    leaf.is_size, leaf.number = True, n
-    return _tensor(leaf)
-
-
-def _plain(x: object) -> object:
-    """A setting, such as a shape or an axis."""
-    return tuple(map(_plain, x)) if isinstance(x, tuple) else int(x) if isinstance(x, Tensor) else x
-
-
-def _can_be_written(node: Node) -> bool:
-    if node.args:
-        return True
-    if not isinstance(node, Plain):
-        return not node.shape
-    if node.stands_for:
-        return node.name is not None and not (node.stands_for.requires_grad or node.stands_for.args)
-    return bool(node.shape) or (node.dtype != bool and in_range(node.value))
 
 
 def _gives(graph: Node, operand: Node) -> bool:
@@ -384,8 +243,5 @@ def _gives(graph: Node, operand: Node) -> bool:
 
 def is_arithmetic(node: Node) -> bool:
     """Whether formulas may treat the op's integers as real numbers."""
-    return facts(node).symbol in ("+", "-", "*", "**") or op_name(node) in (
-        "negative",
-        "transpose",
-        "reshape",
-    )
+    is_operator = facts(node).symbol in ("+", "-", "*", "**")
+    return is_operator or op_name(node) in ("negative", "transpose", "reshape")

@@ -14,7 +14,7 @@ from ...graph.primitive import facts, op_name
 from ...graph.routed import as_written, written_args
 from ...ops.declare import FUNCTIONS
 from ...source.sites import PACKAGE, Site, place_key, site_of
-from ...source.variables import base_of, called_name, definitions, is_store
+from ...source.variables import base_of, called_name, definitions, is_store, items_of
 
 SYMBOLS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.MatMult: "@",
@@ -97,22 +97,19 @@ def parts(site: Site) -> list[ast.expr]:
     """The operands, arguments and indices of an expression."""
     match syntax := site.syntax:
         case ast.Call(function, args, keywords):
-            owner = [function.value] if isinstance(function, ast.Attribute) else []
-            match owner:
-                case [ast.Subscript(ast.Attribute(whole, "at"), index)]:
-                    owner = [whole, index]
-            found = [*owner, *args, *[keyword.value for keyword in keywords]]
+            found = [*args, *[keyword.value for keyword in keywords]]
+            match function:
+                case ast.Attribute(ast.Subscript(ast.Attribute(whole, "at"), index)):
+                    found[:0] = whole, index
+                case ast.Attribute(owner):
+                    found.insert(0, owner)
         case ast.Subscript(value, index):
             found = [value, index]
             if is_store(syntax) and (written := getattr(site.statement, "value", None)):
                 found.append(written)
         case _:
             found = [x for x in ast.iter_child_nodes(syntax) if isinstance(x, ast.expr)]
-    return [item for x in found for item in _items(x)]
-
-
-def _items(syntax: ast.expr) -> list[ast.expr]:
-    return syntax.elts if isinstance(syntax, ast.Tuple | ast.List) else [syntax]
+    return [item for x in found for item in items_of(x)]
 
 
 def _operands(node: Node, site: Site) -> Sequence[ast.expr | None] | None:
@@ -128,13 +125,15 @@ def _operands(node: Node, site: Site) -> Sequence[ast.expr | None] | None:
         case ast.Attribute(value, "T") if op_name(node) == "transpose":
             return [value]
         case ast.Subscript(value, index) if op_name(node) == "getitem":
-            arrays = [x for x in _items(index) if not isinstance(x, ast.Slice | ast.Constant)]
+            if is_module(site.at(value)):  # np.c_[...]
+                return None
+            arrays = [x for x in items_of(index) if not isinstance(x, ast.Slice | ast.Constant)]
             return [value, *(arrays if len(arrays) == count - 1 else [None] * (count - 1))]
         case ast.Call(_, [_, labels, *_]) if op_name(node) == "one_hot":
             return [labels] if called_name(site.syntax) == "cross_entropy" else None
         case ast.Call(function, args) if not any(isinstance(x, ast.Starred) for x in args):
             if facts(node).variadic_rule and facts(node).moves and args:  # np.stack([a, b])
-                return _items(args[0]) if len(_items(args[0])) == count > 1 else None
+                return items_of(args[0]) if len(items_of(args[0])) == count > 1 else None
             if not _is_called(node, called_name(site.syntax) or ""):
                 return None
             if isinstance(function, ast.Attribute) and not is_module(site.at(function.value)):

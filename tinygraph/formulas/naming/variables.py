@@ -17,12 +17,12 @@ from ...engine.node import Node
 from ...graph.primitive import op_name
 from ...source.sites import Site, text_of
 from ...source.variables import (
-    LOOPS,
     assignments,
     base_of,
     counter,
     is_loop_variable,
     is_store,
+    loop_around,
     parameters,
     sources,
 )
@@ -177,10 +177,6 @@ def _is_item(syntax: ast.AST) -> bool:
 def _is_borrowed(site: Site) -> bool:
     """Whether the variable only stands in for another: a parameter, or a loop's variable."""
     return site.text in parameters(site.scope) or is_loop_variable(site)
-
-
-def loop_around(site: Site) -> ast.AST | None:
-    return next((x for x in site.ancestors() if isinstance(x, LOOPS)), None)
 
 
 def _first_of_each_value(syntax: Syntax) -> dict[Node, Node]:

@@ -27,7 +27,7 @@ from ...source.sites import Site, place_key
 from ..averaging import divisor_of, mean_of
 from ..expressions import Symbol
 from ..naming.dependence import TENSOR, UNKNOWN, Dependence, conditions
-from ..naming.operands import Plain
+from ..naming.interpreter import Plain
 from ..steps import Step
 
 if TYPE_CHECKING:

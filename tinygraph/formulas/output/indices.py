@@ -17,9 +17,8 @@ from ...graph.primitive import op_name
 from ...graph.routed import as_written, history
 from ...ops.basic.indexing import Index, Indices
 from ...source.sites import Site
-from ...source.variables import definitions
+from ...source.variables import definitions, loop_around
 from ..algebra.one_hot import OneHot
-from ..naming.variables import loop_around
 from ..steps import Steps
 
 OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
