@@ -14,8 +14,8 @@ from ..common.messages import describe
 from ..engine.op import Array
 from ..numpy.mirror import F, mirror, replaces
 from ..ops.operands import as_float, as_tensor, cast, operand
+from ..ops.scientific import linalg as ops  # its names must not hide SciPy's in this module
 from ..ops.scientific.decompositions import matrices, symmetric
-from ..ops.scientific.linalg import expm, solve_banded, solve_triangular, solved_by
 
 mirror(linalg, sys.modules[__name__])
 
@@ -50,7 +50,7 @@ def _square(function: str, a: Array) -> Array:
     return matrices(function, np.atleast_2d(operand(a)), square=True)
 
 
-replaces(linalg.expm)(lambda A: expm(_square("expm", A)))
+replaces(linalg.expm)(lambda A: ops.expm(_square("expm", A)))
 _replaces_checked(linalg.inv)(lambda a: np.linalg.inv(_square("inv", a)))
 _replaces_checked(linalg.det)(lambda a: np.linalg.det(cast(_square("det", a), np.float64)))
 _replaces_checked(linalg.norm)(lambda a, **settings: np.linalg.norm(operand(a), **settings))
@@ -88,7 +88,9 @@ def _solve_triangular(
         if trans not in (1, 2, "T", "C"):
             raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
         a, lower = a.mT, not lower
-    return solved_by(solve_triangular, a, b, lower=bool(lower), unit_diagonal=bool(unit_diagonal))
+    return ops.solved_by(
+        ops.solve_triangular, a, b, lower=bool(lower), unit_diagonal=bool(unit_diagonal)
+    )
 
 
 @_replaces_checked(linalg.solve)
@@ -119,7 +121,7 @@ def _solve_banded(l_and_u: tuple[int, int], ab: Array, b: Array) -> Array:
     ab, b, (below, above) = as_float(ab), as_float(b), map(int, l_and_u)
     if ab.ndim != 2 or b.ndim > 2:
         raise ValueError(f"with tensors, solve_banded takes one system, not {describe(ab)}")
-    return solved_by(solve_banded, ab, b, below=below, above=above)
+    return ops.solved_by(ops.solve_banded, ab, b, below=below, above=above)
 
 
 @replaces(linalg.block_diag)
