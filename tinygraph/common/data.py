@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from ..engine.node import Node
+from ..engine.op import Array
 from ..engine.tensor import Tensor
 
 # Python's numbers, and the dtype that each has where no array decides it.
@@ -15,17 +17,17 @@ NUMBERS: dict[type, np.dtype] = {kind: np.dtype(kind) for kind in (bool, int, fl
 
 FLOAT = NUMBERS[float]
 SHARE_FROM_BYTES = 1 << 16  # below this, copying again is cheaper than looking for the last copy
-_copies: weakref.WeakValueDictionary[tuple[Any, ...], np.ndarray] = weakref.WeakValueDictionary()
+_copies: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
 
 
 class Data(Node):
     """The leaf through which plain data enters the graph."""
 
     __slots__ = ("source",)
-    source: weakref.ref[Any] | None  # the array that it is a copy of, by which `label` knows it
+    source: weakref.ref[object] | None  # the array that it is a copy of, by which `label` knows it
 
 
-def value_of(x: Any) -> Any:
+def value_of(x: object) -> Any:
     """The numbers in a tensor, for the package's own use. Anything else is left as it is."""
     return x.node.value if isinstance(x, Tensor) else x
 
@@ -69,7 +71,7 @@ def _contents(array: np.ndarray) -> object:
     )
 
 
-def snapshot(data: Any) -> Any:
+def snapshot(data: Array) -> Array:
     """A copy, so that changing `data` later cannot change a gradient. A number gives a scalar.
 
     A large array that enters many ops is held once, for as long as its contents stay the same.

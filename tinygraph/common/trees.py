@@ -43,7 +43,7 @@ def _children_like(tree: Sized, other: Any) -> Iterable[object]:
     return other
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     if not isinstance(tree, _CONTAINERS):
         return [] if tree is None else [tree]
     return [x for item in (tree.values() if isinstance(tree, dict) else tree) for x in leaves(item)]
@@ -70,7 +70,7 @@ def leaf_names(name: str, tree: object) -> Iterator[str]:
         yield name
 
 
-def rebuild(tree: Any, new_leaves: Iterable[Any]) -> Any:
+def rebuild(tree: object, new_leaves: Iterable[object]) -> Any:
     """The structure of `tree` around other leaves."""
     remaining = iter(new_leaves)
     return tree_map(lambda _: next(remaining), tree)

@@ -136,7 +136,7 @@ def _name(function: Function) -> str:
 
 
 def _cast(
-    ufunc: Function, args: tuple[Any, ...], dtype: Any = None, **others: object
+    ufunc: Function, args: tuple[object, ...], dtype: Any = None, **others: object
 ) -> tuple[object, ...]:
     """The operands for a ufunc's keywords, of which tensors take only `dtype`."""
     if others:

@@ -51,7 +51,7 @@ class Eager(Interpreter):
             raise explained(error, op, operands) from error.__cause__
 
         node = tensor._node
-        if not (node.requires_grad or mode.grad or nesting.tracing):
+        if not (node.requires_grad or mode.grad or nesting.tracing):  # under `no_grad`
             tensor = self.tensor_for(node := forget(node))
         frame = _getframe(2)  # `user_place()`, spelled out for speed
         while IN_LIBRARY[(code := frame.f_code).co_filename] and frame.f_back:
@@ -133,7 +133,7 @@ class Eager(Interpreter):
         note_decision(node, outcome)
         return outcome
 
-    def integer(self, tensor: Any) -> int:
+    def integer(self, tensor: Array) -> int:
         """`int(tensor)`, for a caller that can also do with a tensor in its place."""
         return int(tensor)
 
@@ -196,6 +196,8 @@ def _by_route(self: Eager, op: Op, operands: Sequence[Array], settings: Settings
 
 
 class _Bare(Eager):
+    """Records ops as the engine does, with no route and no place."""
+
     apply = Interpreter.apply
 
 

@@ -76,7 +76,7 @@ def infer(op: Op, args: tuple[Node, ...], settings: Settings) -> tuple[Shape, np
         return shape, np.result_type(op.forward(*samples, **settings))
 
 
-def _sample(x: Node) -> Any:
+def _sample(x: Node) -> object:
     if x.weak:
         return x.dtype.type(1).item() if x.value is None else x.value
     return np.ones((1,) * len(x.shape), x.dtype)[()]

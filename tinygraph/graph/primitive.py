@@ -56,7 +56,7 @@ class Primitive(Op):
         self.basic = self.like is not None if self.basic is None else self.basic
         self.__name__, self.__doc__ = self.name, self.forward.__doc__
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         return op_named, (self.name,)
 
 

@@ -160,7 +160,7 @@ class Copier:
         self._copies[id(x)] = x, new
         return new
 
-    def _is_users(self, variables: dict[str, Any]) -> bool:
+    def _is_users(self, variables: dict[str, object]) -> bool:
         is_compiled = str(variables.get("__file__")).endswith((".so", ".pyd"))
         return library_of_module(variables) in self._own_libraries and not is_compiled
 

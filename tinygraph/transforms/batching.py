@@ -29,7 +29,7 @@ from ..ops.batching import along_axis, as_batch, broadcasting
 from ..ops.operands import as_tensor, operand
 from ..safeguards.gradients import computed
 from ..safeguards.patterns import tensor as as_operand
-from .example import FINITE, Example
+from .example import FINITE, Example, Step
 
 Rows = Callable[[slice], Sequence[Array]]  # for each input, the batch of these examples
 
@@ -58,7 +58,7 @@ def map_examples(f: Function, batches: Sequence[Array]) -> Any:
     if n > 2:
         first = Example(f, pick(0))
         results += [first.result] if first.valid else []
-        if first.typical and (first.compiled or not _mentions_chance(first)):
+        if first.typical and (first.compiled or not _may_draw_at_random(first)):
             # A function with a state of its own shows it on a second call. `jit` tests that itself.
             results += [] if first.compiled else [call(1)]
             record |= any(x.requires_grad for x in first.outputs)
@@ -94,8 +94,8 @@ def _stacked(*items: object) -> Array:
     return np.stack(arrays)
 
 
-def _mentions_chance(example: Example) -> bool:
-    """Two examples may well draw the same from a few choices, so a second call cannot tell."""
+def _may_draw_at_random(example: Example) -> bool:
+    """Whether its code names a random function. Two calls may draw the same by chance."""
     codes = {node.place[0] for node, step in example.steps.items() if step and node.place}
     return any(map(_draws, codes - {user_frame().f_code}))
 
@@ -191,7 +191,7 @@ def _in_chunks(example: Example, rows: Rows, n: int, record: bool) -> list[Array
         return outputs
 
 
-def _plan(example: Example, checked: set[Node]) -> tuple[list[tuple[Node, Any, list[Node]]], int]:
+def _plan(example: Example, checked: set[Node]) -> tuple[list[tuple[Node, Step, list[Node]]], int]:
     """The steps that are needed, each with the nodes that it is the last to use.
 
     The second result is the most entries that one example holds at a time.

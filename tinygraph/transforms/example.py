@@ -28,6 +28,8 @@ from ..safeguards.blame import is_finite
 from ..safeguards.patterns import tensor as as_operand
 
 T = TypeVar("T")
+# How a node was computed: `mode.grad`, and the context that holds `np.errstate`. None for an input.
+Step = tuple[bool, Context] | None
 FINITE = "finite"  # what is expected of a gradient: after a NaN, the walk would go another way
 
 
@@ -38,13 +40,13 @@ class Example(Eager):
 
     def __init__(self, f: Callable[..., object], inputs: Sequence[Array]) -> None:
         self.f, self.outer = f, (outer := mode.interpreter)
+        # Whether `jit` is tracing this run.
         self.compiled: bool = outer.compiled if isinstance(outer, Example) else outer.traces
         self.tensor_for, self.node_of = outer.tensor_for, outer.node_of  # type: ignore[method-assign]
         self.in_memory, self.note_order = outer.in_memory, outer.note_order  # type: ignore[method-assign]
         tensors = [as_tensor(x) for x in inputs]
         self.inputs = [outer.node_of(x) for x in tensors]
-        # The nodes that vary, in order, each with `mode.grad` and the `np.errstate` of its time.
-        self.steps: dict[Node, tuple[bool, Context] | None] = dict.fromkeys(self.inputs)
+        self.steps: dict[Node, Step] = dict.fromkeys(self.inputs)  # the nodes that vary, in order
         self.expected: list[tuple[Node, object]] = []  # what Python saw of a node
         self.typical = True  # an example that meets these expectations has the same graph
         self.valid = True  # the result is what a plain call would give
@@ -61,7 +63,7 @@ class Example(Eager):
     def varies(self, x: object) -> bool:
         return isinstance(x, Tensor) and self.node_of(x) in self.steps
 
-    def apply(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
+    def apply(self, op: Op, operands: Sequence[Array], settings: Settings) -> Tensor:
         for mask in operands[1:] if op is getitem else ():
             if self.varies(mask) and mask.dtype == bool:
                 int(np.sum(mask))  # its count decides a shape

@@ -36,7 +36,7 @@ def vjp(f: Function, *args: object) -> tuple[Any, Function]:
     if isinstance(root, Tensor):  # the caller may write to the result, so take another handle
         root = mode.interpreter.tensor_for(root.node)
 
-    def pullback(cotangent: object) -> tuple[Any, ...]:
+    def pullback(cotangent: object) -> tuple[object, ...]:
         seed = _join(_matching(tape.output, cotangent, "cotangent", "result"))
         return tape.pull(root, seed)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..engine.node import NO_SETTINGS, Node, next_serial
 from ..engine.op import Array
 from ..engine.walk import backward_order
 from ..frontend.interpreter import mode
-from ..frontend.plain import has_gradient
+from ..frontend.plain import Function, has_gradient
 from ..frontend.tensor import Tensor
 from ..frontend.views import unshared
 from ..ops.basic.shapes import identity
@@ -33,7 +33,7 @@ class Tape:
 
     def __init__(
         self,
-        f: Callable[..., Any],
+        f: Function,
         argnums: Positions,
         args: Iterable[object],
         kwargs: Mapping[str, object],

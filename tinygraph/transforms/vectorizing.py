@@ -107,7 +107,7 @@ def _map(visit: Callable[[Any, int | None], object], axes: Any, tree: Any, name:
     )
 
 
-def _examples_first(x: Any, axis: int) -> Array:
+def _examples_first(x: Array, axis: int) -> Array:
     if not np.ndim(x):
         raise ValueError(
             f"vmap cannot map over {describe(x, f'a {type(x).__name__}')}: give None in in_axes "
