@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..common.messages import source_line
 from .errors import JitError, Untraceable
-from .guards.calls import Listener
+from .guards.calls import CallMonitor
 from .guards.interference import HeldSignals, OtherThreads, undo
 from .guards.reads import Reads
 from .guards.trust import is_trusted
@@ -84,8 +84,8 @@ def _trace(
         return graph
 
     new_tracer = functools.partial(Tracer, placeholders, signature is ALL_VARY)
-    listener, passes = Listener(reads, signals), BackwardPasses() if quick else None
-    graph = run(functools.partial(listener.run, f), new_tracer(passes, signals, listener.hear))
+    monitor, passes = CallMonitor(reads, signals), BackwardPasses() if quick else None
+    graph = run(functools.partial(monitor.run, f), new_tracer(passes, signals, monitor.hook))
     if graph is None:
         return None
     recording, first = Recording(graph), outline(graph.tracer, graph.roots)

@@ -22,7 +22,7 @@ from ..frontend.tensor import Tensor
 from .attempts import Trace, traces
 from .errors import JitError, Untraceable
 from .guards.calls import without_collector
-from .guards.type_tests import parting, path_through
+from .guards.type_tests import divergence, path_through
 from .python.replay import Replay, Run
 from .python.steps import BACKENDS, as_numpy
 from .repeat import repeat
@@ -89,15 +89,14 @@ class Compiled:
     def _search(self, args: Args, kwargs: Keywords) -> object:
         """The latest program does not fit: try the others, then a new trace, then `f` itself."""
         call, tried = (args, kwargs), [self._latest]
-        if nesting.transforms:
-            return self.__wrapped__(*args, **kwargs)  # part of a larger graph
-        if any(isinstance(x, Tensor) and x.requires_grad and x.op for x, _ in parts(call)):
-            return self.__wrapped__(*args, **kwargs)  # likewise
+        has_graph = lambda x: isinstance(x, Tensor) and x.requires_grad and x.op
+        if nesting.transforms or any(has_graph(x) for x, _ in parts(call)):
+            return self.__wrapped__(*args, **kwargs)  # as a part of a larger graph
         if are_strict(SETTINGS.get()):
             return self._plain(Variants(), call, [])
         variants = self._variants_for(call)
-        hopeful = variants.misses < STREAK or not variants.misses % STREAK
-        if hopeful and (result := self._try(variants, call, tried)) is not MISS:
+        is_worth_trying = variants.misses < STREAK or not variants.misses % STREAK
+        if is_worth_trying and (result := self._try(variants, call, tried)) is not MISS:
             return result
         variants.misses += 1
         if variants.misses >= STREAK:
@@ -192,7 +191,7 @@ class Compiled:
             if trace := next((trace for trace in unproven if trace.path == path), None):
                 self._adopt(variants, Replay(trace, call, self.backend))
             else:
-                variants.reason = parting(unproven[-1].path or set(), path, codes)
+                variants.reason = divergence(unproven[-1].path or set(), path, codes)
             self._charge(began)
         tensors = [x for x in leaves(result) if isinstance(x, Tensor)]
         is_open = mode.grad and nesting.backwards == backwards

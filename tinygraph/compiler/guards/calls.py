@@ -1,4 +1,4 @@
-"""Hears, through Python's profiling hook, of every call that a function makes while it is traced.
+"""Python's profiling hook reports every call that a function makes while it is traced.
 
 So only code that really runs is guarded. A call that is not known to be pure, such as `print` or
 `time.time`, is stopped before it has any effect.
@@ -27,11 +27,11 @@ from .conditions import Guard
 from .interference import HeldSignals
 from .reads import Reads
 
-_EXCUSED = ("warnings", "_py_warnings", "linecache")  # they read and write files only for messages
+_MESSAGES = ("warnings", "_py_warnings", "linecache")  # these use files only to show a warning
 _READING = {"get", "items", "keys", "values", "copy", "index", "count"}  # a container's methods
 _WRITING = {"bisect", "collections", "heapq", "operator", "random"}  # these may write into one
 
-# Through `partial`, another profiler hears of no call that it would never see return.
+# Through `partial`, another profiler is told of no call that it would never see return.
 _set_profiler = functools.partial(sys.setprofile)
 
 
@@ -39,7 +39,7 @@ class _Stop(BaseException):
     """Ends the trace. It is no `Exception`, so that the traced code does not catch it."""
 
 
-class Listener:
+class CallMonitor:
     def __init__(self, reads: Reads, signals: HeldSignals) -> None:
         self.reads, self.signals = reads, signals
         self._error: Exception | None = None
@@ -48,7 +48,7 @@ class Listener:
     def run(self, f: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         resume_profiler = _resumption(sys.getprofile())
         with contextlib.suppress(_Stop), without_collector():
-            _set_profiler(self.hear)
+            _set_profiler(self.hook)
             try:
                 result = f(*args, **kwargs)
             finally:
@@ -58,7 +58,7 @@ class Listener:
             raise self._error
         return result
 
-    def hear(self, frame: FrameType, event: str, arg: Any) -> None:
+    def hook(self, frame: FrameType, event: str, arg: Any) -> None:
         if frame.f_code.co_filename.startswith(PACKAGE):
             return
         try:
@@ -94,7 +94,7 @@ class Listener:
         elif name.startswith("_Environ."):
             _refuse(frame, "uses os.environ")
         elif not (_is_library(caller) or module == "os" or module.startswith("namedtuple_")):
-            self._require_pure(module, name, caller)  # its calls into C are heard in turn
+            self._require_pure(module, name, caller)  # its calls into C are checked in turn
 
         if package_of(module) in trust.SCIENTIFIC:  # they draw from it when given no seed
             self.reads.follow(np.random.random)
@@ -125,7 +125,7 @@ def _is_library(frame: FrameType) -> bool:
 
 
 def _refuse(frame: FrameType, what: str) -> None:
-    if not any(f.f_globals.get("__name__") in _EXCUSED for f in _up_to_the_user(frame)):
+    if not any(f.f_globals.get("__name__") in _MESSAGES for f in _up_to_the_user(frame)):
         raise Untraceable(
             f"it {what}, which later calls would not: do that outside, and pass numbers in as "
             "arguments and out as results" + _users_line(frame)

@@ -37,14 +37,9 @@ class HeldSignals:
     def _hold(self, number: int, frame: FrameType | None) -> None:
         self.waiting.append((number, frame, time.monotonic()))
 
-    def overdue(self) -> Untraceable | None:
-        if self.waiting and time.monotonic() > self.waiting[0][2] + LONGEST_WAIT:
-            return Untraceable("a signal came while it was traced, and could wait no longer")
-        return None
-
     def check(self) -> None:
-        if error := self.overdue():
-            raise error
+        if self.waiting and time.monotonic() > self.waiting[0][2] + LONGEST_WAIT:
+            raise Untraceable("a signal came while it was traced, and could wait no longer")
 
     def __exit__(self, *error: object) -> None:
         with contextlib.ExitStack() as last_first:  # each runs, even if one before it raises

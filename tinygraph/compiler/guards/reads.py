@@ -35,7 +35,7 @@ from .bytecode import mentions
 from .conditions import ABSENT, Guard
 
 MAX_OBJECTS = 200_000
-_BACK_DOORS = {"__globals__", "__closure__", "__builtins__", "__subclasses__"}
+_INTROSPECTION = {"__globals__", "__closure__", "__builtins__", "__subclasses__"}
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Reads:
         self._named = {"__call__"}
         self._optional: set[str] = set()
         self._namespaces: list[Namespace] = []
-        self._asleep: dict[int, list[tuple[types.FunctionType, str]]] = {}  # not run yet, by code
+        self._not_run: dict[int, list[tuple[types.FunctionType, str]]] = {}  # by their code
         self._caches: list[tuple[object, str]] = []
         self.follow(*roots)
 
@@ -74,7 +74,7 @@ class Reads:
         for name, offset in found.offsets.items():
             if name not in self._where or name in found.optional:
                 self._where[name] = code, offset
-        for name in _BACK_DOORS & found.attributes:
+        for name in _INTROSPECTION & found.attributes:
             raise self._untraceable(name, "which leads past the guards")
         self._named |= found.attributes
         if code.co_name.startswith("__"):  # Python calls such a method without naming it
@@ -95,8 +95,8 @@ class Reads:
         for name in found.imports:
             relative = f"{variables.get('__package__')}.{name}".rstrip(".")
             self._queue += [(sys.modules.get(m), name) for m in (name, package_of(name), relative)]
-        for f, name in self._asleep.pop(id(code), ()):
-            self._wake(f, name)
+        for f, name in self._not_run.pop(id(code), ()):
+            self._guard_function(f, name)
         self.follow()
 
     def follow(self, *objects: object) -> None:
@@ -176,11 +176,11 @@ class Reads:
         if not of_library or vars(f):
             self._open(f)
         if of_library or id(f.__code__) in self.codes:
-            self._wake(f, name)
+            self._guard_function(f, name)
         else:
-            self._asleep.setdefault(id(f.__code__), []).append((f, name))
+            self._not_run.setdefault(id(f.__code__), []).append((f, name))
 
-    def _wake(self, f: types.FunctionType, name: str) -> None:
+    def _guard_function(self, f: types.FunctionType, name: str) -> None:
         for variable, cell in zip(f.__code__.co_freevars, f.__closure__ or ()):
             if variable == "dispatch_cache":  # of functools.singledispatch; it changes no result
                 self._is_new(id(cell.cell_contents), cell)
@@ -209,7 +209,7 @@ class Reads:
             attributes.update(vars(x))
             if bases or parts is None:
                 self.guards.append(conditions.no_new_attributes(name, x))
-        if parts is not None and not bases:  # its private attributes are the library's own affair
+        if parts is not None and not bases:  # its private attributes hold only the library's caches
             attributes = {key: value for key, value in attributes.items() if key[0] != "_"}
         if any(map(trust.is_from_library, bases)):  # its methods may read any attribute
             for key, value in attributes.items():
@@ -245,8 +245,8 @@ class Reads:
             self._caches.append((x, name))
             return [x.__wrapped__, *_cache_of(x)[1]]
         if is_a(functools.partial):
-            is_unheard = type(f := x.func) is types.BuiltinFunctionType  # a call from C to C
-            if is_unheard and not trust.is_pure(trust.module_of_builtin(f), f.__qualname__, False):
+            is_unseen = type(f := x.func) is types.BuiltinFunctionType  # a call from C to C
+            if is_unseen and not trust.is_pure(trust.module_of_builtin(f), f.__qualname__, False):
                 raise self._untraceable(name, f"which calls {f.__qualname__}")
             return x.func, x.args, x.keywords
         if cls in (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType):
@@ -254,7 +254,7 @@ class Reads:
             return owner, getattr(x, "__func__", None)
         if cls.__name__.endswith(("cython_function_or_method", "cython_function")):
             return [] if trust.is_from_library(x) else None
-        if is_a(io.IOBase):  # iterating over a file is not heard, but all other use is
+        if is_a(io.IOBase):  # the hook sees all use of a file but iteration
             return [] if x in (sys.stdout, sys.stderr) or x.closed or not x.readable() else None
         if is_a(contextlib.ContextDecorator) and hasattr(x, "gen"):
             return [getattr(x, key, None) for key in ("func", "args", "kwds")]

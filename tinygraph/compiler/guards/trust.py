@@ -53,7 +53,7 @@ _EXCEPT_PURE = {
 CONTAINERS = (dict, types.MappingProxyType, list, tuple, set, frozenset, collections.deque)
 CACHED_FUNCTION = type(functools.cache(len))
 
-# Such objects never change, unless by a call that is heard.
+# Such objects never change, unless by a call that the profiling hook sees.
 _CONSTANT = (
     int, float, complex, str, bytes, range, type(None), type(...), type(NotImplemented),
     np.generic, np.dtype, type(np.sum), np.errstate, np.finfo, np.iinfo, types.MemberDescriptorType,
@@ -102,7 +102,7 @@ def is_constant(cls: type) -> bool:
 
 
 def adds_no_state(base: type) -> bool:
-    """Nothing but attributes, which its methods do not read without being heard."""
+    """Nothing but attributes, which its methods do not read unseen by the profiling hook."""
     return base in _PASSIVE or is_constant(base) or module_of(base) == "logging"
 
 

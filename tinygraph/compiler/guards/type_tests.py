@@ -157,7 +157,7 @@ def path_through(codes: dict[int, CodeType]) -> Iterator[Path]:
             sys.settrace(None)
 
 
-def parting(traced: Path, plain: Path, codes: dict[int, CodeType]) -> str:
+def divergence(traced: Path, plain: Path, codes: dict[int, CodeType]) -> str:
     """Says where the plain function went another way."""
     different = plain ^ traced
     code = next(key for key in codes if any(key == c for c, _, _ in different))

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
+
+from ...engine.node import Node
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,11 @@ class Target:
     def vector_bytes(self) -> int:
         flags = self.features.split(",")
         return 64 if "+avx512f" in flags else 32 if "+avx" in flags else 16
+
+    def lanes(self, nodes: Iterable[Node]) -> int:
+        """How many entries fit in a vector, of the narrowest array of floats among these."""
+        sizes = [x.dtype.itemsize for x in nodes if x.dtype.kind == "f" and x.shape]
+        return self.vector_bytes // min(sizes, default=8)
 
     @property
     def registers(self) -> int:

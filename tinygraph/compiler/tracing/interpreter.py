@@ -82,9 +82,9 @@ class Tracer(Eager):
         signals: HeldSignals,
         hook: Callable[..., None] | None = None,
     ) -> None:
-        """`hook` is the profiler that hears of the function's calls, if it has one."""
+        """`hook` is the profiler that is told of the function's calls, if it has one."""
         self.passes, self._integers_vary = passes, integers_vary
-        self._signals, self._hook = signals, hook
+        self.signals, self._hook = signals, hook
         self.arguments: dict[Node, Tensor] = {}  # with the tensor that the function was given
         self.shadows: list[Shadow] = []
         self.checks: list[Node] = []
@@ -163,11 +163,11 @@ class Tracer(Eager):
     def apply(self, op: Any, operands: Sequence[Array], settings: Settings) -> Tensor:
         args = tuple(map(self.node_of, operands))
         if self._hook and type(op) is Primitive and (PAUSING_IS_QUICK or not op.basic):
-            return self._unheard(self._apply, op, operands, args, settings)
+            return self._without_hook(self._apply, op, operands, args, settings)
         return self._apply(op, operands, args, settings)
 
-    def _unheard(self, run: Callable[..., T], *args: object) -> T:
-        """Pauses the hook, which is slow, while none of the user's code can run."""
+    def _without_hook(self, run: Callable[..., T], *args: object) -> T:
+        """The hook is slow, and is not needed while none of the user's code can run."""
         if (hook := sys.getprofile()) != self._hook:
             return run(*args)
         sys.setprofile(None)
@@ -179,9 +179,7 @@ class Tracer(Eager):
     def _apply(
         self, op: Primitive, operands: Sequence[Array], args: tuple[Node, ...], settings: Settings
     ) -> Tensor:
-        if self._signals.waiting and (overdue := self._signals.overdue()):
-            self.refusal = self.refusal or overdue
-            raise overdue
+        self.signals.check()
         for x in args:
             if x.weak and x.tensor and means_something_else(op, operands):
                 self.refuse(f"`{op.symbol}` between a list and a number", "make the list an array")
@@ -320,7 +318,7 @@ class Tracer(Eager):
         record = record and mode.grad
         run = functools.partial(checked_walk, order, seed, targets, True, retain, quiet=True)
         if built_in and self._hook:
-            run = functools.partial(self._unheard, run)
+            run = functools.partial(self._without_hook, run)
         before, self._in_backward = self._in_backward, True
         try:
             with gradients_flow(record):

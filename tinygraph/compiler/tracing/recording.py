@@ -35,7 +35,8 @@ def run_traced(f: Function, signature: Signature, call: Call, tracer: Tracer) ->
     try:
         with running(tracer):
             result = f(*args, **kwargs)
-            if tracer.refusal:  # the function caught it, and went on in a way of its own
+            tracer.signals.check()  # the function may have caught these two errors, and gone on
+            if tracer.refusal:
                 raise tracer.refusal
             if NONE_VARY.key((args, kwargs)) != before:
                 raise Untraceable(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ....engine.node import Node
+from ....graph.build import constant
 from .builder import INT, Builder, Integer, Pointer, Vector, where
 from .instructions import RUNNING, across_lanes, apply, code_length, combine, cost, neutral_number
 from .memory import View
@@ -71,6 +72,10 @@ class Loop:
         _Nest(self, b, count, multiple).emit(0, {p.view: p for p in pointers}, {}, None, {})
 
 
+def filling(view: View, number: float, axis: int | None = None) -> Loop:
+    return Loop(view.shape, axis, {}, [Sink(constant(view.dtype.type(number)), view)])
+
+
 @dataclass
 class _Level:
     """One of the nested loops."""
@@ -106,9 +111,7 @@ class _Nest:
 
     def _lanes(self) -> int:
         loop, target = self.loop, self.b.target
-        nodes = [*loop.steps, *[sink.node for sink in loop.sinks], *loop.loads]
-        sizes = [n.dtype.itemsize for n in nodes if n.dtype.kind == "f" and n.shape]
-        lanes = target.vector_bytes // min(sizes, default=8)
+        lanes = target.lanes([*loop.steps, *[sink.node for sink in loop.sinks], *loop.loads])
         length = self.count if isinstance(self.count, int) else self.row.length
         # A polynomial is one long chain of dependent steps: two chains keep the processor busy.
         has_polynomial = any(cost(node) >= 20 for node in loop.steps)

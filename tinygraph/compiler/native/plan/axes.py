@@ -18,7 +18,7 @@ RESULT = -1
 Axis = tuple[Node, int]
 # One loop of a step: the axis that it moves along in each operand, by position, and in the RESULT.
 # It adds up a result that does not move, and needs the whole of an operand that does not.
-Moves = dict[int, int]
+LoopAxes = dict[int, int]
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class Dimension:
 
     in_lanes: bool
     length: int = 0
-    steps: dict[Node, Moves] = field(default_factory=dict)
+    steps: dict[Node, LoopAxes] = field(default_factory=dict)
 
     def in_step(self, node: Node, i: int) -> bool:
         """Whether a tile of `node` needs only the same tile of the step behind operand i."""
@@ -113,12 +113,12 @@ def _kept_by_reshape(node: Node) -> dict[int, int]:
     return {a: before[place] for place, a in places(node.shape).items() if place in before}
 
 
-def loops_of(node: Node, in_lanes: bool) -> list[Moves]:
+def loops_of(node: Node, in_lanes: bool) -> list[LoopAxes]:
     """The loops that the step can run a tile at a time. See `Dimension` for `in_lanes`."""
     name, args, rank = op_name(node), node.args, len(node.shape)
     x = args[0]
 
-    def broadcasting(axes: int, first: int = 0) -> list[Moves]:
+    def broadcasting(axes: int, first: int = 0) -> list[LoopAxes]:
         """Along the first axes of the result, with the operands from `first` on."""
         operands = [(i, y.shape, rank - len(y.shape)) for i, y in enumerate(args)][first:]
         moving = lambda a: {i: a - d for i, shape, d in operands if a >= d and shape[a - d] > 1}
@@ -127,7 +127,7 @@ def loops_of(node: Node, in_lanes: bool) -> list[Moves]:
     if name in ELEMENTWISE:
         return broadcasting(rank)
     if name in RUNNING:
-        return [moves for moves in broadcasting(rank) if moves[RESULT] != node.settings["axis"]]
+        return [loop for loop in broadcasting(rank) if loop[RESULT] != node.settings["axis"]]
     if name == "gather":
         return broadcasting(rank - len(x.shape) + len(args) - 1, first=1)
     if name in REDUCTIONS:

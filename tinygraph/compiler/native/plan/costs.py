@@ -45,8 +45,8 @@ def in_lanes(
 ) -> float:
     """`read_whole` has the steps whose results leave their tiles."""
     border: set[Axis | None] = set()
-    for node, moves in dimension.steps.items():
-        for i, a in moves.items():
+    for node, axes in dimension.steps.items():
+        for i, a in axes.items():
             if i != RESULT and not dimension.in_step(node, i):
                 border.add(axis_behind(node.args[i], a))
             elif i == RESULT and (node in read_whole or op_name(node) == "gather"):
@@ -60,8 +60,8 @@ def in_lanes(
 
 def in_outer_loop(dimension: Dimension, whole: dict[Node, float]) -> float:
     total = 0.0
-    for node, moves in dimension.steps.items():
-        (i, a), factor = max(moves.items()), 1.0
+    for node, axes in dimension.steps.items():
+        (i, a), factor = max(axes.items()), 1.0
         x = node if i == RESULT else node.args[i]
         if op_name(node) == "matmul" and len(node.shape) == 2:
             factor += 8 / min(x.shape[a], 100)  # each tile goes through all of the third matrix

@@ -23,7 +23,7 @@ class Term(NDArrayOperatorsMixin):
     """A node that takes NumPy's operators and ufuncs."""
 
     def __init__(self, node: Node) -> None:
-        self.node, self.info = node, np.finfo(node.dtype if node.dtype.kind == "f" else float)
+        self.node = node
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: object) -> Term:
         return _apply(ufunc.__name__, *operands)
@@ -41,10 +41,10 @@ def as_dtype(x: Node, dtype: np.dtype) -> Node:
     return x if x.dtype == dtype and not x.weak else call("astype", x, dtype=dtype)
 
 
-def check_between(low: float, x: Node, high: float, checks: list[Node]) -> None:
-    """If an entry is not strictly between them, a check fails and the plain function runs."""
-    inside = call("bitwise_and", call("greater", x, low), call("less", x, high))
-    checks.append(call("all", inside, axis=tuple(range(len(x.shape))), keepdims=False))
+def check(condition: Term, checks: list[Node]) -> None:
+    """Unless it holds for every entry, the plain function runs."""
+    axes = tuple(range(len(condition.node.shape)))
+    checks.append(call("all", condition.node, axis=axes, keepdims=False))
 
 
 def where(condition: Term, x: Term | float, y: Term | float) -> Term:
@@ -58,7 +58,7 @@ def logaddexp(x: Term, y: Term) -> Term:
 
 def _at_half(x: Term) -> tuple[Term, Term]:
     """sinh(|x| / 2) and exp(-|x| / 2). These overflow only long after sinh(x) does."""
-    growth = np.expm1(np.minimum(abs(x), x.info.maxexp) * 0.5)
+    growth = np.expm1(np.minimum(abs(x), np.finfo(x.node.dtype).maxexp) * 0.5)
     inverse = 1 / (growth + 1)
     return (growth + growth * inverse) * 0.5, inverse
 
@@ -87,8 +87,8 @@ def arctan2(y: Term, x: Term) -> Term:
 
 
 def hypot(x: Term, y: Term) -> Term:
-    larger, step = np.maximum(abs(x), abs(y)), 2.0 ** (x.info.maxexp * 2 // 3)
-    high = 2.0 ** (x.info.maxexp // 3)
+    larger, largest_exponent = np.maximum(abs(x), abs(y)), np.finfo(x.node.dtype).maxexp
+    high, step = 2.0 ** (largest_exponent // 3), 2.0 ** (largest_exponent * 2 // 3)
     scale = where(larger > high, 1 / step, where(larger < 1 / high, step, np.sign(larger)))
     length = np.sqrt(np.square(x * scale) + np.square(y * scale)) / scale
     return where(np.isinf(x) | np.isinf(y), math.inf, length)

@@ -15,7 +15,7 @@ from ....graph.primitive import OPS, Primitive, op_name
 from ....ops.basic.indexing import ARRAY, Index, Indices, selected_shape
 from ..kernels.builder import INT
 from ..kernels.memory import spelled_out
-from .formulas import as_dtype, check_between, reshape
+from .formulas import Term, as_dtype, check, reshape, where
 
 ONE_HOT_UP_TO = 64  # classes of an input; up to here, picking by label is a mask and a sum
 
@@ -153,10 +153,10 @@ def _in_range(index: Node, length: int, checks: list[Node]) -> Node:
     """`index` counted from the start, and checked."""
     if is_constant(index) and np.all((index.value >= 0) & (index.value < length)):
         return constant(np.asarray(index.value, INT))
-    index = as_dtype(index, INT)
-    index = call("where", call("less", index, 0), call("add", index, length), index)
-    check_between(-1, index, length, checks)
-    return index
+    i = Term(as_dtype(index, INT))
+    i = where(i < 0, i + length, i)
+    check((i > -1) & (i < length), checks)
+    return i.node
 
 
 def _one_hot(
@@ -180,7 +180,7 @@ def position_of_extreme(node: Node) -> Node:
     (x,), axis = node.args, node.settings["axis"]
     x, axis = (reshape(x, x.size), 0) if axis is None or not x.shape else (x, axis % len(x.shape))
     extreme = call((op_name(node) or "").removeprefix("arg"), x, axis=(axis,), keepdims=True)
-    is_it = call("bitwise_or", call("equal", x, extreme), call("not_equal", x, x))
+    is_it = ((Term(x) == extreme) | (Term(x) != x)).node
     positions = np.arange(x.shape[axis]).reshape(-1, *[1] * (len(x.shape) - 1 - axis))
     first = call("min", call("where", is_it, positions, x.shape[axis]), axis=(axis,), keepdims=True)
     return reshape(first, *node.shape)

@@ -17,7 +17,7 @@ from ..kernels.builder import BOOL, INT
 from ..kernels.instructions import APPROXIMATE, ELEMENTWISE, REDUCTIONS, RUNNING, working_dtype
 from . import formulas, indexing, matrices
 from .axes import LINEAR_ALGEBRA
-from .formulas import FORMULAS, Term, as_dtype, check_between, reshape
+from .formulas import FORMULAS, Term, as_dtype, check, reshape
 
 # Their kernel is a change of strides.
 VIEWS = ("transpose", "reshape", "broadcast_to", "getitem", "windows")
@@ -145,7 +145,7 @@ def _lower(node: Node, checks: list[Node], exact: bool) -> Node:
         return reshape(call("getitem", running, index=(*[slice(None)] * axis, -1)), *node.shape)
     if name == "astype" and args[0].dtype.kind == "f" and node.dtype.kind in "iu":
         limits = np.iinfo(node.dtype)  # beyond them, only NumPy knows what it gives
-        check_between(limits.min - 1.0, args[0], limits.max + 1.0, checks)
+        check((Term(args[0]) > limits.min - 1.0) & (Term(args[0]) < limits.max + 1.0), checks)
     if name == "roll":
         return indexing.rolled(node)
     if name in ("concatenate", "stack", "setitem", "setitems"):

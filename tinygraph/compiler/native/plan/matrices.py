@@ -1,5 +1,7 @@
 """Lowers products, convolutions and linear algebra."""
 
+# mypy: disable-error-code="call-overload"
+
 from __future__ import annotations
 
 import numpy as np
@@ -10,7 +12,7 @@ from ....engine.op import Array
 from ....graph.build import call, constant, is_constant
 from ....graph.primitive import OPS, Primitive, op_name
 from ..kernels.builder import DOUBLE
-from .formulas import as_dtype, reshape
+from .formulas import Term, as_dtype, check, reshape
 from .indexing import join
 
 # Rows; for more, LAPACK's work in blocks is quicker.
@@ -31,9 +33,8 @@ def product(node: Node) -> Node:
     elif columns == 1 and len(b.shape) == 3 and a.size == rows * inner:
         a, b = reshape(b, b.shape[0], inner), _transposed(reshape(a, rows, inner))
     elif node.size >= 16 * rows * columns and rows * inner * columns <= TINY_PRODUCT:
-        terms = call(
-            "multiply", reshape(a, *a.shape, 1), reshape(b, *b.shape[:-2], 1, inner, columns)
-        )
+        a, b = reshape(a, *a.shape, 1), reshape(b, *b.shape[:-2], 1, inner, columns)
+        terms = call("multiply", a, b)
         total = call("sum", terms, axis=(len(terms.shape) - 2,), keepdims=False)
         return reshape(total, *node.shape)
     return reshape(call("matmul", a, b), *node.shape)
@@ -42,11 +43,6 @@ def product(node: Node) -> Node:
 def _transposed(x: Node) -> Node:
     rank = len(x.shape)
     return call("transpose", x, axes=(*range(rank - 2), rank - 1, rank - 2))
-
-
-def _check_finite(x: Node, checks: list[Node]) -> None:
-    axes = tuple(range(len(x.shape)))
-    checks.append(call("all", call("isfinite", x), axis=axes, keepdims=False))
 
 
 def _windows(x: Array, *, sizes: tuple[int, ...]) -> Array:
@@ -74,7 +70,7 @@ def convolution(node: Node, checks: list[Node]) -> Node:
         return node
     padded = tuple(n + k - 1 for n, k in zip(node.shape, weights.shape))
     if node.settings["mode"] == "full":
-        _check_finite(weights, checks)  # an infinity would meet the zeros around x
+        check(np.isfinite(Term(weights)), checks)  # an infinity would meet the zeros around x
         middle = tuple(slice(k - 1, k - 1 + n) for n, k in zip(x.shape, weights.shape))
         zeros = call("broadcast_to", node.dtype.type(0), shape=padded)
         x = call(join, zeros, x, shape=padded, indices=((...,), middle))
@@ -108,9 +104,8 @@ def _is_lower(x: Node) -> bool | None:
         mask, _, rest = x.args
         if is_constant(mask) and is_constant(rest) and not np.any(rest.value):
             kept = np.broadcast_to(mask.value, x.shape)
-            return (
-                True if not np.triu(kept, 1).any() else None if np.tril(kept, -1).any() else False
-            )
+            above, below = np.triu(kept, 1).any(), np.tril(kept, -1).any()
+            return None if above and below else not above
     return None
 
 
@@ -131,7 +126,7 @@ def linear_algebra(node: Node, checks: list[Node]) -> Node:
         return node
     if op_name(node) == "cholesky":
         result = call("where", np.tri(a.shape[-1], dtype=bool), result, 0)
-    _check_finite(result, checks)
+    check(np.isfinite(Term(result)), checks)
     return as_dtype(result, node.dtype)
 
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from ....engine.node import Node, Shape
-from ....graph.build import constant, is_constant, variable
+from ....graph.build import is_constant, variable
 from ....graph.primitive import op_name
 from ....program.ir import Program
 from .. import target
 from ..kernels.builder import Kernel
 from ..kernels.instructions import neutral_number
-from ..kernels.loops import Loop, Sink
+from ..kernels.loops import Loop, Sink, filling
 from ..kernels.memory import Buffer, View, aligned, array_view, new_view
 from ..kernels.products import Columns
 from .axes import RESULT, is_view, root_of
@@ -114,9 +114,8 @@ class Places:
         view, axis = self.view(node.args[i]), self.tiled_axis(node, i)
         if axis is None or not self.in_lanes:
             return self.cut(view, axis)
-        if (view.strides[axis] == 1 and view.is_tile) or (
-            view.strides[axis] in (0, 1) and not as_tile
-        ):
+        stride = view.strides[axis]
+        if (stride == 1 and view.is_tile) or (stride in (0, 1) and not as_tile):
             return view
         # Keyed with the tiled axis last, so that X and X.T share one copy.
         order = [*[a for a in range(len(view.shape)) if a != axis], axis]
@@ -176,8 +175,7 @@ class Places:
             view = self.scratch(self.cut_shape(node.shape, axis), node.dtype)
             self.tiles[node] = replace(view, shape=node.shape)
         if reduction:
-            start = constant(node.dtype.type(neutral_number(reduction, node.dtype)))
-            fill = Loop(view.shape, self.lane_axis(node), {}, [Sink(start, view)])
+            fill = filling(view, neutral_number(reduction, node.dtype), self.lane_axis(node))
             sweep.start.append(fill) if sweep and axis is None else self.add(fill)
         return view
 

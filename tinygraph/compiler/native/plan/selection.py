@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ....engine.node import Node
-from ....graph.build import call, constant, is_constant, variable
+from ....graph.build import call, is_constant, variable
 from ....graph.primitive import op_name
 from ....ops.basic.indexing import ARRAY
 from ..kernels import linalg
 from ..kernels.builder import DOUBLE
 from ..kernels.instructions import REDUCTIONS, RUNNING
-from ..kernels.loops import Lookup, Loop, Sink
+from ..kernels.loops import Lookup, Loop, Sink, filling
 from ..kernels.memory import View, row_major
 from ..kernels.products import Columns, Product, cheapest_lanes
 from .axes import RESULT, loop_shape
@@ -44,6 +44,7 @@ def shared_loop(places: Places, group: list[Node]) -> None:
     loop = Loop(shape, places.lane_axis(first, looped(first)), {}, [])
 
     def load(node: Node, i: int) -> View:
+        """A transposed matrix is quicker to copy in blocks than to read across its rows."""
         view = places.operand(node, i)
         is_transposed = len(view.shape) == 2 and view.strides[0] == 1 and view.shape[1] > 8
         copies = is_transposed and view.strides[1] > 1 and not places.in_lanes
@@ -60,10 +61,8 @@ def shared_loop(places: Places, group: list[Node]) -> None:
         if name in REDUCTIONS:
             view = places.result(node, name)
             if not node.settings["keepdims"]:
-                axes = range(len(shape))
-                view = view.index(
-                    tuple(None if a in node.settings["axis"] else slice(None) for a in axes)
-                )
+                gone, axes = node.settings["axis"], range(len(shape))
+                view = view.index(tuple(None if a in gone else slice(None) for a in axes))
             loop.sinks.append(Sink(node.args[0], view.stretch(shape), name))
             continue
         loop.steps.append(node)
@@ -134,11 +133,10 @@ def _matmul(places: Places, node: Node) -> None:
     if along == "rows":
         along, a, b, c = "columns", b.T, a.T, c.T
     if not places.in_lanes:
-        a, b = (
-            (a, places.contiguous(b))
-            if along == "columns"
-            else (places.contiguous(a), places.contiguous(b.T).T)
-        )
+        if along == "columns":
+            b = places.contiguous(b)
+        else:
+            a, b = places.contiguous(a), places.contiguous(b.T).T
         a, b = (view.stretch((*c.shape[:-2], *view.shape[-2:])) for view in (a, b))
     places.add(Product(a, b, c, along, places.in_lanes, adds))
 
@@ -150,7 +148,7 @@ def _side_by_side(places: Places, stack: tuple[int, ...], *parts: View) -> View:
     """A padded copy of the matrices, for a kernel to work on."""
     rows, columns = parts[0].shape[-2], sum(part.shape[-1] for part in parts)
     work = places.scratch((*stack, rows, linalg.padded_width(columns, places.target)), DOUBLE)
-    places.add(Loop(work.shape, None, {}, [Sink(constant(0.0), work)]))
+    places.add(filling(work, 0))
     start = 0
     for part in parts:
         place = work.index((..., slice(start, start := start + part.shape[-1])))
@@ -170,7 +168,7 @@ def _substituted(places: Places, T: View, B: View, X: View, lower: bool) -> None
 def _eliminated(places: Places, stack: tuple[int, ...], A: View, *beside: View) -> View:
     A, x = A.stretch((*stack, *A.shape[-2:])), variable(A)
     scales, size = places.scratch((*stack, 1, A.shape[-1]), DOUBLE), call("absolute", x)
-    places.add(Loop(scales.shape, None, {}, [Sink(constant(0.0), scales)]))
+    places.add(filling(scales, 0))
     places.add(Loop(A.shape, None, {x: A}, [Sink(size, scales.stretch(A.shape), "max")], [size]))
     work = _side_by_side(places, stack, A, *beside)
     places.add(linalg.InPlace(linalg.elimination, [work, scales]))

@@ -33,9 +33,7 @@ class Plan(Places):
     """
 
     def __init__(self, program: Program, strides: dict[Node, Shape] | None = None) -> None:
-        steps = [node for node in program.steps if not is_view(node)]
-        sizes = [node.dtype.itemsize for node in steps if node.dtype.kind == "f" and node.shape]
-        lanes = target.host().vector_bytes // min(sizes, default=8)
+        lanes = target.host().lanes(node for node in program.steps if not is_view(node))
         tiling = tile(program, lanes, strides is not None)
         while long_sums := {node for node in tiling.stage if _is_long_sum(node, tiling)}:
             program = _in_float64(program, long_sums)

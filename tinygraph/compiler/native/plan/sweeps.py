@@ -42,15 +42,15 @@ class Sweep:
 
 def size_sweep(nodes: list[Node], dimension: Dimension, lanes: int) -> Sweep:
     """An empty sweep, with tiles and chunks to suit these steps."""
-    length, moves = dimension.length, dimension.steps
+    length, axes = dimension.length, dimension.steps
     stored = {
         axis_behind(node if i == RESULT else node.args[i], a)
         for node in nodes
-        for i, a in moves[node].items()
+        for i, a in axes[node].items()
         if not (is_pointwise(node) and dimension.in_lanes)
     }
     per_index = sum(x.size // length * x.dtype.itemsize for x, _ in filter(None, stored))
-    sums = sum(node.size for node in nodes if RESULT not in moves[node])
+    sums = sum(node.size for node in nodes if RESULT not in axes[node])
     cost = lambda node: (
         work(node) / lanes if dimension.in_lanes else costs.on_whole_arrays(node, lanes)
     )
@@ -71,7 +71,7 @@ def size_sweep(nodes: list[Node], dimension: Dimension, lanes: int) -> Sweep:
         largest = min(math.ceil(length / chunks), fitting, LONGEST_SLICE)
         for node in nodes:
             if op_name(node) in ("matmul", "substitute") and len(node.shape) == 2:
-                i, a = max(moves[node].items())
+                i, a = max(axes[node].items())
                 rows = min(MATRIX_ROWS * length // node.args[i].shape[a], math.ceil(length / 2))
                 largest = max(largest, rows)
         size = next((n for n in range(largest, largest * 2 // 3, -1) if length % n == 0), largest)

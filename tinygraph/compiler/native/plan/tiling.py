@@ -108,6 +108,7 @@ def _dimensions(works: dict[Node, float], in_lanes: bool) -> Iterator[Dimension]
 
 
 def _schedule(steps: list[Node], dimensions: list[Dimension]) -> dict[Node, int]:
+    """The stage of each step."""
     period = len(dimensions) + 1
     turn = {node: n for n, dimension in enumerate(dimensions, 1) for node in dimension.steps}
 
@@ -123,19 +124,20 @@ def _schedule(steps: list[Node], dimensions: list[Dimension]) -> dict[Node, int]
         return stage, [x for x in sources if stages.get(x) == stage]
 
     stages: dict[Node, int] = {}
-    patient: set[Node] = set()  # the steps that keep no large tile in memory by waiting
+    deferred: set[Node] = set()  # those that can wait without keeping a large tile in memory
     for node in steps:
         stages[node], at_hand = soonest(node)
-        kept = [x for x in at_hand if x not in patient and node in turn]
+        kept = [x for x in at_hand if x not in deferred and node in turn]
         if op_name(node) in ELEMENTWISE and all(x.size < node.size for x in kept):
-            patient.add(node)
-        if op_name(node) in REDUCTIONS and node in turn and not kept:
-            patient.update([node] * (RESULT in dimensions[turn[node] - 1].steps[node]))
+            deferred.add(node)
+        is_per_tile = node in turn and RESULT in dimensions[turn[node] - 1].steps[node]
+        if op_name(node) in REDUCTIONS and is_per_tile and not kept:
+            deferred.add(node)
 
     # Those wait for their users, so that they can fuse with them.
     needed: dict[Node, int] = {}
     for node in reversed(steps):
-        if node in patient and node in needed:
+        if node in deferred and node in needed:
             stages[node] = needed[node] - (needed[node] - turn.get(node, 0)) % period
         for i, source in enumerate(map(root_of, node.args)):
             latest = stages[node] - waits(node, i)

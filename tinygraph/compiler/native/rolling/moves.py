@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ....engine.node import Node
-from ....graph.build import call, constant, variable
+from ....graph.build import constant, variable
 from ....graph.primitive import op_name
 from ....ops.basic.indexing import ARRAY, Index
 from ....program.ir import Program
 from ..kernels.builder import INT, Builder, Integer, Pointer, where
 from ..kernels.loops import Loop, Sink
 from ..kernels.memory import View, array_view, spelled_out
+from ..plan.formulas import Term
 from ..plan.indexing import destinations
 from ..plan.lowering import fits_in_vectors
 from ..plan.stages import Plan
@@ -102,10 +103,9 @@ def _select(view: View, index: Index, arrays: Iterator[Node]) -> tuple[View, tup
 def plan_move(move: Move) -> Plan:
     """Its arrays are the entries read, the entries written, and the index of each pick."""
     source, result = variable(move.read), variable(move.written)
-    indices, checks = [Node(None, (), (), p.node.dtype) for p in move.picks], []
-    for i, pick in zip(indices, move.picks):
-        bounds = call("greater_equal", i, -pick.length), call("less", i, pick.length)
-        checks.append(call("bitwise_and", *bounds))
+    indices = [Node(None, (), (), pick.node.dtype) for pick in move.picks]
+    lengths = zip(map(Term, indices), [pick.length for pick in move.picks])
+    checks = [((i >= -n) & (i < n)).node for i, n in lengths]
     plan = Plan(Program((source, result, *indices), (), tuple(checks)))
     read = replace(move.read, buffer=plan.view(source).buffer, offset=0).stretch(result.shape)
     written = replace(move.written, buffer=plan.view(result).buffer, offset=0)
