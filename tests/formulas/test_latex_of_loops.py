@@ -14,7 +14,12 @@ from tinygraph.formulas.expressions import Symbol
 from tinygraph.formulas.output.indices import indices_of, map_index, with_indices
 from tinygraph.formulas.output.latex.document import backward_statements
 from tinygraph.formulas.output.latex.printer import Printer
-from tinygraph.formulas.output.latex.recurrences import SUM_OVER_TURNS, InTurn
+from tinygraph.formulas.output.latex.recurrences import (
+    SUM_OVER_TURNS,
+    InTurn,
+    as_mathematics,
+    with_turns,
+)
 from tinygraph.formulas.output.statements import For, assignments
 
 
@@ -76,10 +81,35 @@ def assert_it_gives_the_gradients(d):
     return True
 
 
+def assert_it_gives_the_loss(d):
+    """From the inputs alone. Gives False for a forward pass that has a line for every turn."""
+    program = with_turns(d.listing.forward, Printer(d).symbols.is_family)
+    if not (block := as_mathematics(program, d.graph.builder)):
+        return False
+    computed = {id(x.value) for x in d.graph.nodes if x.args}
+    known, places = {"np": np}, {}  # a step may be the item of a family too
+    for name, thing in d.graph.names.values.items():
+        is_family = isinstance(thing, dict)
+        place = known.setdefault(name, {}) if is_family else known
+        for key, x in thing.items() if is_family else [(name, thing)]:
+            if id(x) in computed:
+                places.setdefault(id(x), []).append((place, key))
+            else:
+                place[key] = x
+    for statement in block:
+        solve([statement], {}, known)
+        for same in places.values():
+            for found in [place[key] for place, key in same if key in place][:1]:
+                for place, key in same:
+                    place.setdefault(key, found)
+    assert np.allclose(known[d.steps[-1].symbol.name], d.J.value), d.latex(forward=True)
+    return True
+
+
 @pytest.mark.parametrize("name", programs.PROGRAMS)
-def test_the_recurrences_give_the_gradients(name):
+def test_the_recurrences_give_the_loss_and_the_gradients(name):
     d = derivation(name)
-    assert assert_it_gives_the_gradients(d)
+    assert assert_it_gives_the_gradients(d) and assert_it_gives_the_loss(d)
 
 
 def test_random_loops():
@@ -87,6 +117,7 @@ def test_random_loops():
     ds = [tg.explain(execute(text, {"T": 7})["J"]) for text in texts]
     assert all(d.latex("partial") for d in ds)
     assert sum(assert_it_gives_the_gradients(d) for d in ds if d.rolled) >= 3
+    assert sum(assert_it_gives_the_loss(d) for d in ds if d.rolled) >= 6
 
 
 def test_backpropagation_through_time():
@@ -112,8 +143,15 @@ J = np.sum(h)
 
 def test_the_forward_pass_has_the_same_names():
     printed = lines(derivation("LSTM").latex(forward=True))
-    assert r"h^{(1)} = o^{(1)} \odot \tanh(c^{(1)})" in printed
-    assert r"\mathrm{out}_{{:}, 1, {:}} = h^{(1)}" in printed and "h^{(-1)} = h_{0}" in printed[-1]
+    assert r"\quad h^{(t)} = o^{(t)} \odot \tanh(c^{(t)})" in printed
+    assert r"\mathrm{out}_{{:}, t, {:}} = h^{(t)}" in printed and "h^{(-1)} = h_{0}" in printed[-1]
+
+
+def test_the_forward_pass_does_not_grow_with_the_loop():
+    short, long = derivation("CHARACTERS"), derivation("CHARACTERS", T=20)
+    text = str(derivation("CHARACTERS"))
+    assert long.latex(forward=True) == short.latex(forward=True) and str(short) == text
+    assert r"\mathrm{loss} = -\sum_{t=0}^{T - 1} \log(" in long.latex(forward=True)
 
 
 def test_a_notebook_typesets_a_long_loop():

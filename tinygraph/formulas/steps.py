@@ -133,7 +133,9 @@ class Steps:
         self.extra: dict[Node, Node] = {}  # see `variant`: symbols, each with its node
         self.values: Mapping[str, Array] = self.names.values
         self._route()
-        self._write_forward(written)
+        by_symbol: dict[Node, Step] = {step.symbol: step for step in self._steps}
+        for t, formula in self.written_formulas().items():
+            self.step_of[t].forward, self.step_of[t].by_symbol = formula, by_symbol
 
     def _route(self) -> None:
         self._routed: dict[Node, Node] = {}
@@ -360,15 +362,16 @@ class Steps:
             multiple = make("divide", self.builder.number(1 if k > 0 else -1), multiple)
         return self.builder.broadcast(multiple, number.shape)
 
-    def _write_forward(self, written: list[Node]) -> None:
-        by_symbol: dict[Node, Step] = {step.symbol: step for step in self._steps}
+    def written_formulas(self) -> dict[Node, Node]:
+        """The formula of each computed step, as the user wrote it."""
         nodes: dict[Node, Node] = {}
-        for t in written:
+        formulas = {}
+        for t in self.naming.nodes:
             if t.args:
                 nodes[t] = self._apply(as_written(t), nodes)
                 if step := self.step_of.get(t):
-                    step.forward, nodes[t] = nodes[t], step.symbol
-                    step.by_symbol = by_symbol
+                    formulas[t], nodes[t] = nodes[t], step.symbol
+        return formulas
 
     def _apply(self, t: Node, nodes: dict[Node, Node]) -> Node:
         return self._make(t, [nodes[x] if x.args else self.leaf(x) for x in t.args])

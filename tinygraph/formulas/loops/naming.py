@@ -35,6 +35,7 @@ class Namer:
         self._counter_of: dict[Variable, str] = {}
 
     def __call__(self, block: Block) -> list[Statement]:
+        self._counter_of.clear()
         program = self._with_single_values(self._block(block, [], None), None)
         for role in ("sum", "line", "carry", "each", "new"):
             for variable, counter in self._counter_of.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from ..output.statements import Assign
 from ..steps import Step
 from .backward import Backward, Block, Variable
 from .finding import Nest, find_nests, steps_for
+from .forward import rolled_forward
 from .naming import Namer
 
 if TYPE_CHECKING:
@@ -57,7 +59,8 @@ def rolled_listing(d: Derivation) -> Listing | None:
     steps, sums_to_one = [x for part in shown for x in part], backward.algebra.sums_to_one
     outside = [x for x in d.steps if x.named and (x in backward.totals or not x.is_an_item)]
     shaped = {x.symbol.shape: x.symbol for x in outside[::-1] if x in backward.totals or x.is_data}
-    return Listing(d, formulas, steps, [*sums_to_one], namer.remarks, shaped)
+    forward = functools.partial(rolled_forward, backward, namer)
+    return Listing(d, formulas, steps, [*sums_to_one], [*namer.remarks], shaped, forward)
 
 
 def _derive(d: Derivation, nests: Sequence[Nest]) -> Backward:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from textwrap import shorten
 from typing import TYPE_CHECKING
 
@@ -34,17 +34,28 @@ class Listing:
         sums_to_one: Sequence[Node],
         remarks: Sequence[str] = (),
         shaped: dict[Shape, Symbol] | None = None,
+        rolled_forward: Callable[[], list[Statement]] = list,
     ) -> None:
         self.d, self.formulas, self.shown = d, formulas, shown
         self.sums_to_one, self.remarks = sums_to_one, remarks
+        self._rolled_forward = rolled_forward
         self.shaped = d.graph.shaped if shaped is None else shaped
         self._step_of = {step.gradient_symbol.name: step for step in shown}
 
     @functools.cached_property
     def equations(self) -> list[Statement]:
         """The formulas, as a textbook would write them."""
-        rewritten = lambda run: [x._replace(value=self.d.textbook(x.value)) for x in run]
-        return map_runs(rewritten, self.formulas)
+        return self._in_a_textbook(self.formulas)
+
+    @functools.cached_property
+    def forward(self) -> list[Statement]:
+        """The forward pass with each loop once. Empty if it cannot be written so."""
+        return self._in_a_textbook(self._rolled_forward())
+
+    def _in_a_textbook(self, block: Sequence[Statement]) -> list[Statement]:
+        return map_runs(
+            lambda run: [x._replace(value=self.d.textbook(x.value)) for x in run], block
+        )
 
     @functools.cached_property
     def block(self) -> list[Statement]:

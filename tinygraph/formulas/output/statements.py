@@ -7,6 +7,8 @@ from collections import Counter as Tally
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from ...engine.node import Node, topological_order
 from ...graph.build import placeholder, with_args
 from ...graph.primitive import OPS, facts, op_name
@@ -72,6 +74,30 @@ def part(array: Node, index: Index, arrays: Sequence[Node] = ()) -> Node:
     """`array[index]`, where `arrays` fill the index's slots."""
     shape = placeholder(array)[join_index(index, map(placeholder, arrays))].shape
     return Node(OPS["getitem"], (array, *arrays), shape, array.dtype, {"index": index})
+
+
+def writes_of(node: Node) -> list[tuple[Index, Node]]:
+    """Where a stack, or a chain of assignments without index arrays, puts each of its values."""
+    if op_name(node) == "stack":
+        before = (slice(None),) * node.settings["axis"]
+        return [((*before, k), x) for k, x in enumerate(node.args)]
+    writes: list[tuple[Index, Node]] = []
+    while op_name(node) == "setitems" or (op_name(node), len(node.args)) == ("setitem", 2):
+        keys = node.settings.get("keys") or [node.settings["index"]]
+        writes += reversed([*zip(keys, node.args[1:])])
+        node = node.args[0]
+    return writes[::-1]
+
+
+def parts_written(array: Node, value: Node, or_stacked: bool = False) -> list[Assign]:
+    """An assignment for each part, if `value` fills the array part by part, each entry once."""
+    writes = writes_of(value) if or_stacked or op_name(value) != "stack" else []
+    if not writes or any(type(x) is list for key, _ in writes for x in key):
+        return []
+    times = np.zeros(value.shape, int)
+    for key, _ in writes:
+        times[key] += 1
+    return [Assign(part(array, key), x) for key, x in writes] if np.all(times == 1) else []
 
 
 def with_temporaries(

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ....engine.node import Node, topological_order
 from ....engine.op import Array
 from ....graph.build import call
-from ....graph.primitive import op_name
-from ....ops.basic.indexing import Index
 from ...expressions import NamedNumber
 from ...worked import arithmetic
 from ...worked.example import Row, Worked
@@ -23,6 +19,7 @@ from ..statements import (
     in_place,
     map_runs,
     part,
+    parts_written,
     with_temporaries,
 )
 from .layout import Math, bracketed, broken, matrix, width
@@ -41,31 +38,24 @@ SIGNS |= dict.fromkeys(("+=", "add.at"), r"\mathrel{+}=")
 
 def aligned(d: Derivation, notation: str = "d", forward: bool = False) -> str:
     printer = Printer(d, Symbols(d, notation))
+    if forward and d.rolled:
+        printer.symbols.name_families(d.listing.forward)
     backward = backward_statements(printer)
     blocks = [forward_statements(printer), backward] if forward else [backward]
     return _environment([*([*_block(printer, block)] for block in blocks), _notes(printer)])
 
 
 def forward_statements(printer: Printer) -> list[Statement]:
-    d = printer.derivation
-    lines = [(step.symbol, d.textbook(step.forward)) for step in d.steps if step.forward]
-    parts = [x for line in lines for x in _by_parts(*line)]
-    return _with_names(printer, parts, printer.symbols.temporaries("s"))
-
-
-def _by_parts(array: Node, value: Node) -> list[Assign]:
-    """An array that was filled part by part has an equation for each part."""
-    writes: list[tuple[Index, Node]] = []
-    earlier, times = value, np.zeros(value.shape, int)
-    while op_name(earlier) == "setitems" or (op_name(earlier), len(earlier.args)) == ("setitem", 2):
-        keys = earlier.settings.get("keys") or [earlier.settings["index"]]
-        writes += reversed([*zip(keys, earlier.args[1:])])
-        earlier = earlier.args[0]
-    for key, _ in writes:
-        times[key] += 1
-    if not writes or np.any(times != 1) or any(type(x) is list for key, _ in writes for x in key):
-        return [Assign(array, value)]
-    return [Assign(part(array, key), x) for key, x in reversed(writes)]
+    """With each loop once if that gives equations, and else with a line for every turn."""
+    d, symbols = printer.derivation, printer.symbols
+    if d.listing.forward:
+        block = with_turns(d.listing.forward, symbols.is_family)
+        named = _with_names(printer, block, symbols.temporaries("s"))
+        if equations := as_mathematics(named, d.graph.builder):
+            return equations
+    lines = [Assign(step.symbol, d.textbook(step.forward)) for step in d.steps if step.forward]
+    parts = [x for line in lines for x in parts_written(line.target, line.value) or [line]]
+    return _with_names(printer, parts, symbols.temporaries("s"))
 
 
 def backward_statements(printer: Printer) -> list[Statement]:
@@ -73,7 +63,8 @@ def backward_statements(printer: Printer) -> list[Statement]:
     d, symbols = printer.derivation, printer.symbols
     if not d.rolled:
         return _with_names(printer, d.listing.equations, symbols.temporaries("t"))
-    symbols.meet(d.listing.equations, [step for step in d.steps if step.node is not d.J])
+    symbols.name_families(d.listing.equations)
+    symbols.name_gradients(d.listing.equations)
     block, builder = with_turns(d.listing.equations, symbols.is_family), d.graph.builder
     if equations := as_mathematics(_with_names(printer, block, symbols.temporaries("t")), builder):
         return equations
@@ -119,7 +110,7 @@ def _notes(printer: Printer) -> list[str]:
         notes.append(rf"& \text{{for }} {m} = {d.m} \text{{ examples, with }} {rule}")
         notes[-1] += r" \text{ and so on}" if scaled[1:] else ""
     sizes = [x for x in d.graph.sizes if isinstance(x, NamedNumber) and x in printer.seen]
-    if values := [f"{symbols(x).code} = {x.number}" for x in sizes] + symbols.starts:
+    if values := [f"{symbols(x).code} = {x.number}" for x in sizes] + sorted(symbols.starts):
         notes.append(r"& \text{where } " + ", ".join(values))
     if (root := d.step_of[d.J].symbol).size != 1 and d.upstream is None:
         axes = tuple(range(len(root.shape)))

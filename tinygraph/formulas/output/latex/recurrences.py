@@ -147,6 +147,8 @@ class _Translation:
     def _define(self, variable: Node, turn: Turn) -> Node:
         if (variable.name, turn) in self.defined or variable.name in self.sums:
             raise _Changes
+        if isinstance(variable, InTurn):  # a value of the forward pass has its turn already
+            return variable
         self.defined.add((variable.name, turn))
         self.turn_of[variable.name] = turn
         return InTurn(variable, variable, turn) if turn else variable
@@ -156,10 +158,12 @@ class _Translation:
         if not running or len(running.updates) == MOST_TERMS:
             raise _Changes
         self.updates_left[x.variable.name] -= 1
-        term = self._read(x.value)
+        is_negated = op_name(x.value) == "negative"
+        term = self._read(x.value.args[0] if is_negated else x.value)
         if x.target.args:  # each turn sets another part of zeros
             term = _scatter(term, x.target.settings["index"], x.variable.shape)
-        running.updates.append((term, x.operator == "-=", counters[running.depth :]))
+        negative = is_negated != (x.operator == "-=")
+        running.updates.append((term, negative, counters[running.depth :]))
 
     def _read(self, root: Node) -> Node:
         def rule(node: Node) -> Node:

@@ -26,7 +26,7 @@ class Symbols:
     def __init__(self, d: Derivation, notation: str = "d") -> None:
         if notation not in NOTATIONS:
             raise ValueError(f'notation must be "d", "partial" or "nabla", not {notation!r}')
-        self.notation, self.values = notation, d.graph.names.values
+        self.notation, self.values, self.steps = notation, d.graph.names.values, d.steps
         symbols = [step.symbol for step in d.steps] + [*d.graph.numbers.values()]
         symbols += [x for x in d.graph.sizes if isinstance(x, Symbol)]
         self.names = spelled_apart(
@@ -35,7 +35,7 @@ class Symbols:
         )
         self.gradient_of = {x.gradient_symbol.name: self.name(x.symbol.typed) for x in d.lines}
         self.letters = {part for name in self.names.values() for part in name}  # those in use
-        self.starts: list[str] = []  # of loops, such as h^(-1) = h_0
+        self.starts: set[str] = set()  # of loops, such as h^(-1) = h_0
         root = d.step_of[d.J].symbol
         if root.size == 1 and d.upstream is None:
             self.loss = self(root).code
@@ -81,18 +81,21 @@ class Symbols:
         """Whether it is a dict, such as `hs`, with a value for each turn."""
         return type(node) is Symbol and type(self.values.get(node.name)) is dict
 
-    def meet(self, block: Sequence[Statement], steps: Sequence[Step]) -> None:
-        """Spell the variables of a program with loops, and the `steps` that its turns computed."""
-        counters = set(_counters(block))
-        self.letters |= counters
+    def name_families(self, block: Sequence[Statement]) -> None:
+        """Spell the families in a program with loops, and the steps that are their members."""
+        self.letters.update(_counters(block))
         nodes = topological_order([x for line in assignments(block) for x in line[:2]])
         families = {x.name or "" for x in nodes if self.is_family(x)}
-        by_value = {id(step.value): step for step in steps}
+        by_value = {id(step.value): step for step in self.steps[:-1]}  # the loss keeps its name
         for name in sorted(families):  # with its turn above it, `hs` is h
-            is_plural = re.fullmatch(r"(.*_)?[A-Za-z]s", name) and name[:-1] not in families
-            self.names[name] = spelled(name[:-1] if is_plural else name)
+            stem = name.removesuffix("_").removesuffix("s")
+            is_plural = re.fullmatch(r"(.*_)?[A-Za-z]", stem) or stem in self.values
+            self.names[name] = spelled(stem if is_plural and stem not in families else name)
             self._name_members(self.names[name], self.values[name], by_value)
-        suffix, stems = "|".join(counters), set[Name]()
+
+    def name_gradients(self, block: Sequence[Statement]) -> None:
+        """Spell the variables of a backward pass with loops."""
+        suffix, stems = "|".join(_counters(block)), set[Name]()
         definitions = Counter(x.target.name or "" for x in assignments(block) if x.operator == "=")
         for name, count in definitions.items():
             if name in self.gradient_of or not name:
@@ -117,7 +120,7 @@ class Symbols:
             if step.forward or (step.is_data and step.is_an_item):
                 self.names[step.symbol.typed] = self.gradient_of[step.gradient_symbol.name] = name
             elif key == min(members):
-                self.starts.append(f"{name.math().code} = {self(step.symbol).code}")
+                self.starts.add(f"{name.math().code} = {self(step.symbol).code}")
 
 
 def _counters(block: Sequence[Statement]) -> Iterator[str]:
