@@ -228,6 +228,26 @@ def test_a_stored_gradient_that_stays_zero_does_not_pass(tmp_path):
     assert tg.check(scope["Layer"](), X).advice.startswith("db is all zeros")
 
 
+def test_zeros_that_wait_for_the_update_are_no_gradient():
+    class Layer(Dense):
+        def __init__(self):
+            self.W, self.delta_W = W.copy(), np.zeros_like(W)
+
+        def backward(self, dout):
+            self.delta = dout
+            return dout @ self.W.T
+
+    assert tg.check(Layer(), X)
+
+
+@pytest.mark.parametrize("default", [0, 1e-6])
+def test_a_small_default_hides_no_mistake_in_a_penalty(default):
+    def both(w, reg=default):
+        return np.sum(np.sin(w)) + reg * np.sum(w**2), np.cos(w) + reg * w
+
+    assert tg.check(both, B).cause == "scale"
+
+
 def test_a_transposed_gradient_is_not_left_out_of_the_verdict():
     def backward(dout, cache):
         dz = dout * (1 - np.tanh(cache[2]) ** 2)

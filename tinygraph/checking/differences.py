@@ -60,9 +60,8 @@ def estimate(secant: Secant, size: float, noise: float) -> Estimate:
     # Steps that jump over a bump or a wave, or that vanish in rounding, agree on a slope near zero.
     # So the relative error decides, as long as any step gives a sharp estimate.
     sharp = moved[2:-1] & (bounds < 0.01 * np.abs(estimates))
-    best = int(
-        np.argmin(np.where(sharp, bounds / abs(estimates), np.inf) if sharp.any() else bounds)
-    )
+    errors = np.where(sharp, bounds / abs(estimates), np.inf) if sharp.any() else bounds
+    best = int(np.argmin(errors))
     agreeing = np.flatnonzero(sharp & (np.abs(estimates - estimates[best]) <= 4 * bounds))
     step = steps[2 + agreeing.max(initial=best)]
     return Estimate(*map(float, (estimates[best], bounds[best], bends[best], step)))

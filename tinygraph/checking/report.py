@@ -16,7 +16,6 @@ from ..frontend.tensor import Tensor
 
 if TYPE_CHECKING:
     from ..pictures.drawing import Drawing
-    from ..pictures.page.verdicts import Attempt
 
 # What each cause means, in words that do not give the right formula away.
 CAUSES = {
@@ -83,6 +82,12 @@ class Row:
     @property
     def line(self) -> int | None:
         return self.place.line if self.place else None
+
+    @property
+    def _remark(self) -> str:
+        if self.status == "inherited":
+            return f"Your {self.key} is wrong only because of an earlier mistake ({self.note})."
+        return f"Your {self.key} {self.note}."
 
     def _paragraph(self, verdict: str, details: Sequence[str] = ()) -> list[str]:
         below = [*filter(None, [self.place]), *details]
@@ -155,43 +160,24 @@ class Report:
     def draw(self, show: str = "both") -> Drawing:
         """The graph, with each compared step marked as right, wrong or inherited."""
         from ..pictures.drawing import Drawing
+        from ..pictures.page.verdicts import Attempt
 
         if self.loss is None:
             raise ValueError("only a report that compares gradients on a graph can be drawn")
-        marks = {}
-        for row in self.rows:
-            if row.node is not None:
-                status = "right" if row.status == "ok" else row.status
-                marks[row.node] = (status, f"{row.key} {row.note}" if status == "wrong" else "")
+        marks, attempts = {}, {}
+        for node, row in [(row.node, row) for row in self.rows if row.node]:
+            status = "right" if row.status == "ok" else "inherited" if row.origins else row.status
+            marks[node] = status, f"{row.key} {row.note}" if status == "wrong" else ""
+            if row.status != "ok":
+                attempts[node] = Attempt(row._remark, given=row.manual, right=row.automatic)
         for row in self.mistakes:
-            if row.origins and row.node is not None:
-                marks[row.node] = ("inherited", "")  # unless it is among its own origins
-            marks |= {
-                x.node: ("wrong", f"{row.key} {row.note}. Yours: {x.written}") for x in row.origins
-            }
-        return Drawing(self.loss, show=show, marks=marks, attempts=self._attempts())
-
-    def _attempts(self) -> dict[Node, Attempt]:
-        from ..pictures.page.verdicts import Attempt
-
-        attempts = {}
-        for row in self.rows:
-            if row.node is not None and row.status != "ok":
-                remark = f"Your {row.key} {row.note}."
-                if row.status == "inherited":
-                    remark = (
-                        f"Your {row.key} is wrong only because of an earlier mistake ({row.note})."
-                    )
-                attempts[row.node] = Attempt(remark, given=row.manual, right=row.automatic)
-        for row in self.mistakes:
-            for x in row.origins:
-                remark = f"Your {row.key} {row.note}."
-                remark += f" The mistake is made here, in {x.key}." * (x.node is not row.node)
-                remark += f" See {row.place}" if row.place else ""
-                attempts[x.node] = attempts.get(x.node, Attempt())._replace(
-                    remark=remark, written=x.written, should_be=x.should_be
-                )
-        return attempts
+            for key, node, written, should_be in row.origins:
+                marks[node] = "wrong", f"{row.key} {row.note}. Yours: {written}"
+                here = f" The mistake is made here, in {key}." * (node is not row.node)
+                remark = row._remark + here + (f" See {row.place}" if row.place else "")
+                known = attempts.get(node, Attempt())
+                attempts[node] = known._replace(remark=remark, written=written, should_be=should_be)
+        return Drawing(self.loss, show=show, marks=marks, attempts=attempts)
 
     def text(self, hint: bool = False) -> str:
         """The table and the advice; with `hint`, no right formula."""

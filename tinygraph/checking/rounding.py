@@ -104,11 +104,7 @@ def _local_error(t: Node, dtype: np.dtype) -> np.ndarray:
         size = np.where(size == np.rint(size), 0, size)  # labels and masks are exact
     elif facts(t).sums:  # on absolute values, it gives the size of its terms
         inputs = [np.abs(x.value) if x.dtype.kind == "f" else x.value for x in t.args]
-        terms = (
-            np.shape(inputs[0])[-1]
-            if op_name(t) == "matmul"
-            else np.size(inputs[0]) / (t.size or 1)
-        )
+        terms = t.args[0].shape[-1] if op_name(t) == "matmul" else t.args[0].size / (t.size or 1)
         # Added one by one, as a loop over examples does, the errors pile up.
         size = compute(t, inputs) * max(1, min(terms / 40, math.sqrt(terms) / 2))
     info = precision(dtype)

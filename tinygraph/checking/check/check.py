@@ -58,18 +58,14 @@ def check(forward: object, /, *args: object, **kwargs: object) -> Checked:
         owner_of = {f: key for key, x in owners.items() for f, _ in calls if _is_method(f, x)}
         given, arguments = _bound([f for f, _ in calls], owner_of, args, kwargs)
         examples = _as_arrays(given)
-        lists = [
-            k for k in given if isinstance(given[k], list) and isinstance(examples[k], np.ndarray)
-        ]
+        # People type lists for NumPy code, but code in plain Python may need them as they are.
+        arrays = {name: x for name, x in examples.items() if isinstance(x, np.ndarray)}
+        lists = {name: x.tolist() for name, x in arrays.items() if isinstance(given[name], list)}
 
         def build(choices: Examples) -> Trial:
             made = [Call(f, job, owner_of.get(f)) for f, job in calls]
             made[0].arguments = arguments
-            # People type lists for NumPy code, but code in plain Python may need them as they are.
-            as_lists = lists and choices.choose("lists", [False, True])
-            state = examples | {
-                name: np.asarray(examples[name]).tolist() for name in lists if as_lists
-            }
+            state = examples | (lists if lists and choices.choose("lists", [False, True]) else {})
             trial = Trial(made, state | owners, choices, reach(*[f for f, _ in calls]))
             trial.take_globals()
             return trial
@@ -155,9 +151,13 @@ def _bound(
         raise TypeError(
             f"tg.check needs example arguments for {first.__name__}{own}: {error}"
         ) from None
+    later = [x for f in functions[:0:-1] for x in list(signature(f).parameters)[f in owner_of :]]
+    for name, p in own.parameters.items():  # a default of 0 or 1e-5 would hide a penalty's mistake
+        is_penalty = role_of(name) == "penalty" and isinstance(p.default, float | int)
+        if is_penalty and (p.default or name in later or len(functions) == 1):
+            given.setdefault(name, p.default)
     arguments = {name: (name,) for name in given} | ({taken[0].name: (owner,)} if owner else {})
 
-    later = [x for f in functions[:0:-1] for x in list(signature(f).parameters)[f in owner_of :]]
     others = [name for name in dict.fromkeys(later) if name not in given]
     others = [name for name in others if role_of(name) not in ("cache", "output", "data")]
     others.sort(key=lambda name: role_of(name) != "labels")

@@ -315,21 +315,9 @@ class Judge:
         self, objective: Objective, claims: Claims, slopes: Mapping[Path, Slopes]
     ) -> dict[Path, float]:
         """What each gradient may be multiplied by. Updates share one factor, and so do weights."""
-
-        def shared(
-            paths: list[Path], usual: Sequence[float], odd: Sequence[float] = ()
-        ) -> dict[Path, float]:
-            def support(factor: float) -> tuple[float, ...]:
-                group = [slopes[path].over(factor) for path in paths]
-                votes = sum(s.agree + 0.9 * s.over(-1).agree for s in group)  # also if flipped
-                return votes, factor in usual, -sum(min(s.error, 9) for s in group)
-
-            return dict.fromkeys(paths, max([*usual, *odd], key=support, default=1))
-
         steps = [p for p in slopes if claims[p].is_step]
-        rest = [
-            p for p in slopes if p not in steps and (objective.kind != "layer" or is_learned(p))
-        ]
+        rest = [p for p in slopes if p not in steps]
+        rest = [p for p in rest if is_learned(p)] if objective.kind == "layer" else rest
         values = (self._given | self.point).items() if steps else ()
         rates = [x for p, x in values if role_at(p) == "rate" and np.size(x) == 1 and x > 0]
         expected = [float(rate) * factor for rate in rates[:1] for factor in objective.factors]
@@ -337,8 +325,9 @@ class Judge:
         found = [abs(ratio) for p in steps if (ratio := slopes[p].ratio)]
         if expected and (objective.kind != "assumed" or rest):
             found = [f for f in found if not _is_count(f / float(rates[0]))]
-        factors = shared(steps, expected, found) | shared(rest, objective.factors)
-        return {path: factors.get(path, 1) for path in slopes}
+        step = _best_factor([slopes[p] for p in steps], expected, found)
+        factor = _best_factor([slopes[p] for p in rest], objective.factors, [])
+        return dict.fromkeys(slopes, 1.0) | dict.fromkeys(steps, step) | dict.fromkeys(rest, factor)
 
     def _confirmed(self, verdict: Verdict) -> Verdict:
         """Measure again where a gradient fails, in case a kink or float32 has spoiled the slope."""
@@ -367,6 +356,17 @@ def _is_smooth(secants: Sequence[Secant], slopes: Slopes) -> bool:
     gaps = [a(-STEP) - first, b(STEP) - second, central(a, 13 * STEP) - first]
     harmless = max(slopes.allowance, 0.01 * min(slopes.gap, max(abs(first), abs(second))))
     return bool(np.abs(gaps).max() <= harmless)
+
+
+def _best_factor(group: Sequence[Slopes], usual: Sequence[float], odd: Sequence[float]) -> float:
+    """The one that makes most of these gradients right, or right but for their sign."""
+
+    def support(factor: float) -> tuple[float, ...]:
+        scaled = [slopes.over(factor) for slopes in group]
+        votes = sum(s.agree + 0.9 * s.over(-1).agree for s in scaled)
+        return votes, factor in usual, -sum(min(s.error, 9) for s in scaled)
+
+    return max([*usual, *odd], key=support, default=1)
 
 
 def _climbs(verdict: Verdict) -> bool:

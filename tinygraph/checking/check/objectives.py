@@ -18,6 +18,7 @@ from ..code.state import Path, get, numbers, role_at, same
 from .pairing import loss_path
 from .trials import Trial, softmax_axis
 
+OTHER_LOSS = "data|reg|l2|penalty|val|test|prev|best|min|deriv|prime"  # in a name
 COUNTS = "examples", "batch"  # the roles of numbers that a loss may be divided by
 Seen = Mapping[Path, np.ndarray]  # the numbers at the end of a forward pass
 
@@ -41,12 +42,7 @@ def written(trial: Trial, seen: Seen) -> Iterator[Objective]:
         yield from _layer(trial, seen)
         return
     made = {path[1]: x for path, x in seen.items() if path[0] == "made" and not path[2:]}
-    found = [
-        path
-        for path in seen
-        if role_at(path) == "loss"
-        and not called(str(path[-1]), "data|reg|l2|penalty|val|test|prev|best|min|deriv|prime")
-    ]
+    found = [p for p in seen if role_at(p) == "loss" and not called(str(p[-1]), OTHER_LOSS)]
     if trial.calls[0].job != "step":
         found = [path for path in found if path[0] == "made"] or found
         # A single number that a forward pass returns is a loss, unless labels meet it later.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ..code.roles import role_of, subject, words
+from ..code.roles import role_of, snake, subject, words
 from ..code.source import nodes, updated
 from ..code.state import Path, is_learned, numbers, role_at, spelled, walk
 from ..code.watching import Watch
@@ -56,45 +56,56 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
     if "gradient" in map(role_of, results):  # as in `return grads, h`, where h is only handed on
         results = {k: x for k, x in results.items() if role_of(k) not in HANDED_ON}
     returned = _arrays(results)
-    if len(returned) == 1 and not any(x.ndim for x in before.values()):  # np.array([dx, dy])
-        ((at, row),) = returned.items()
-        returned = _arrays(tuple(row), at) if row.ndim == 1 and row.size > 1 else returned
-    stored = _arrays({key: x for key, x in after.items() if key in trial.state})
-    local = _locals(after, watch)
-    renewed = _updated_names(tuple(trial.functions))
+    if [x.ndim for x in returned.values()] == [1] and not any(x.ndim for x in before.values()):
+        ((at, row),) = returned.items()  # as in `return np.array([dx, dy])`
+        returned = _arrays(tuple(row), at) if row.size > 1 else returned
+    stored = _arrays({key: x for key, x in after.items() if key in trial.state and key != UPSTREAM})
 
-    # The weights as they are afterwards: returned, changed in place, or in a local of their name.
+    # The weights as they are afterwards: changed in place, or returned.
+    renewed = _updated_names(tuple(trial.functions))
     weights = {p: x for p, x in before.items() if is_learned(p) or spelled(p[-1:]) in renewed}
     updates_weights = any(is_learned((name,)) for name in renewed)
     fresh = {p: x for p, x in returned.items() if updates_weights and is_learned(p)}
     new = {p: stored[p] for p in weights if p in stored}
     new |= {p: fresh[at] for p, at in _by_name(fresh, weights).items()}
-    new |= {p: x.reshape(before[p].shape) for p, x in new.items() if fits(x, before[p])}
-    steps = {
-        p: Claim(f"d{spelled(p)}", (before[p] - x) if x.shape == before[p].shape else x, True)
-        for p, x in new.items()
-        if not np.array_equal(x, before[p]) and role_at(p) not in ("data", "labels", "state")
-    }
+    steps = dict(_steps(before, new))
 
-    named: Claims = {}
     returned = {p: x for p, x in returned.items() if p not in fresh and role_at(p) != "loss"}
-    stored = {p: x for p, x in stored.items() if role_at(p) == "gradient" and p[0] != UPSTREAM}
-    # Zeros may be what an update leaves behind. They count only beside a gradient that is not zero.
-    filled = {p: x for p, x in stored.items() if x.any()}
-    holders = {p[:-1] for p in filled if p[0] != "globals"}
-    unfilled = {p: x for p, x in stored.items() if p not in filled and p[:-1] in holders}
-    for source in returned, filled, local, unfilled:
+    stored = {p: x for p, x in stored.items() if role_at(p) == "gradient"}
+    filled, local = {p: x for p, x in stored.items() if x.any()}, _locals(after, watch)
+    named: Claims = {}
+    for source in returned, filled, local:
         free = {p: x for p, x in before.items() if p not in named}
-        if source is unfilled:
-            free = {p: x for p, x in free.items() if p in weights and p not in steps}
-        elif source is local or (source is filled and not trial.upstream):
+        if source is local or (source is filled and not trial.upstream):
             free = {p: x for p, x in free.items() if p in weights or not weights}
         pairs = _by_name(source, free)
         if source is returned or (source is filled and not (named or pairs or weights)):
             pairs |= _by_position(trial, source, free, pairs)
         named |= {p: Claim(_key(at, p, trial), source[at]) for p, at in pairs.items()}
+
+    # Zeros may wait for a later call. But a `self.db` beside a `self.dW` that is filled does not.
+    forms = {_form(at) for at in _by_name(filled, weights).values()}
+    for p, at in _by_name({p: x for p, x in stored.items() if _form(p) in forms}, weights).items():
+        if p not in named and p not in steps:
+            named[p] = Claim(_key(at, p, trial), stored[at])
+
     found = [{**steps, **named}, {**named, **steps}][: 2 if steps and named else 1]
     return [{p: claims[p] for p in before if p in claims} for claims in found if claims]
+
+
+def _steps(before: Arrays, after: Arrays) -> Iterator[tuple[Path, Claim]]:
+    """What an update has subtracted from each weight. A new shape is left as it is, to be wrong."""
+    for path, new in after.items():
+        old = before[path]
+        step = old - new.reshape(old.shape) if fits(new, old) else new
+        if (step is new or step.any()) and role_at(path) not in ("data", "labels", "state"):
+            yield path, Claim(f"d{spelled(path)}", step, is_step=True)
+
+
+def _form(gradient: Path) -> Path:
+    """Where it is stored, and its name without the weight's."""
+    name = str(gradient[-1])
+    return *gradient[:-1], snake(name).replace(subject(name), "", 1).strip("_")
 
 
 @functools.lru_cache(64)

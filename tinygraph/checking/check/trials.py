@@ -24,6 +24,7 @@ from .examples import LABELS, Examples, NoCall
 # backward pass and perhaps the update in one piece, so its results must be read from its locals.
 FORWARD_JOBS = ("forward", "loss", "both", "step")
 BACKWARD_JOBS = ("backward", "both", "step", "update")
+NO_OUTPUT = (*LEARNED, "labels", "gradient", "data")  # roles
 UPSTREAM = "upstream_gradients"  # the key of the made-up gradients in the state
 Values = dict[str, Any]
 
@@ -167,12 +168,8 @@ class Trial:
         if role == "labels" and (named or alike or p.default is p.empty or p.default is None):
             known = [path for path in named + alike if role_at(path) == "labels"][:1] or named[:1]
             others = LABELS[:3] if known and "labels" in self.examples.asked else ()
-            return [
-                *known,
-                *["labels"] * (not known),
-                *others,
-                *(outputs[:1] if call.job == "loss" else []),
-            ]
+            sources: list[Path | str] = [*known] or ["labels"]
+            return [*sources, *others, *(outputs[:1] if call.job == "loss" else [])]
         may_be_output = p.default is p.empty and role in (None, "data", "state", "keep")
         if call.job == "loss" and (role == "output" or may_be_output):
             own = [path for path in named if path[0] == "made"]
@@ -225,13 +222,9 @@ class Trial:
         if len(top) == len(values["made"]):  # loose arrays, such as Z1, A1, Z2, A2
             top.sort(key=lambda p: (re.findall(r"\d+", p[1]), called(p[1], "^a")), reverse=True)
         inside = [path for path, x in made.items() if path[2:] and np.ndim(x)]
-        stored = [
-            path
-            for path, x in numbers(values.get("self"), ("self",)).items()
-            if np.ndim(x) and role_at(path) not in (*LEARNED, "labels", "gradient", "data")
-        ]
+        stored = [path for path, x in numbers(values.get("self"), ("self",)).items() if np.ndim(x)]
+        stored = [path for path in reversed(stored) if role_at(path) not in NO_OUTPUT]
         found = sorted(top, key=lambda path: role_at(path) != "output") + inside[:-3:-1]
-        stored.reverse()
         return found or sorted(stored, key=lambda path: role_at(path) != "output")[:3]
 
     def _fetch(self, source: Path | str, call: Call, p: inspect.Parameter, values: Values) -> Path:

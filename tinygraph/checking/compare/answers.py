@@ -168,13 +168,11 @@ class Noise:
             except TypeError:  # a custom op's rule runs on arrays only, which leaves just the floor
                 return {}
             add_bypassed(grads, [node for node in order if isinstance(node, Routed)], record=True)
-            parts = {s: [g for x in s.nodes if (g := grads.get(x)) is not None] for s in self.steps}
-            totals = {
-                s: sum(g.total() if isinstance(g, Sum) else g for g in parts[s]) for s in parts
-            }
-        return {
-            step.node: total.node for step, total in totals.items() if isinstance(total, Tensor)
-        }
+            totals = {}
+            for step in self.steps:
+                parts = [g for node in step.nodes if (g := grads.get(node)) is not None]
+                totals[step.node] = sum(g.total() if isinstance(g, Sum) else g for g in parts)
+        return {node: total.node for node, total in totals.items() if isinstance(total, Tensor)}
 
 
 def as_numbers(key: str, value: object) -> np.ndarray:

@@ -148,14 +148,10 @@ class RuleEdits(LineEdits):
         if kind is mistakes.missing_term_edits:
             yield from super().of(kind, suspects[:1], formulas)
         for group in self.groups:
-            columns = [  # one for each operand of the op
-                [
-                    Term(s, sent[s][user], user)
-                    for user, s in zip(group, x)
-                    if user in sent.get(s, ())
-                ]
-                for x in _operands(group)
-            ]
+            columns = []  # one for each operand of the op
+            for operand in _operands(group):
+                pairs = [(s, user) for s, user in zip(operand, group) if user in sent.get(s, ())]
+                columns.append([Term(s, sent[s][user], user) for s, user in pairs])
             if kind is mistakes.order_edits:  # it needs all the terms of a line
                 columns.append([Term(s, formulas[s], s) for s in group if s in formulas])
             for column in columns:

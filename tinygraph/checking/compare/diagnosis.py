@@ -111,7 +111,7 @@ class Diagnosis:
     def __init__(self, candidates: LineEdits, answers: Sequence[Answer], budget: float) -> None:
         self.candidates, self.answers, self.budget = candidates, answers, budget
         self.lines = lines = candidates.lines
-        m = lines.derivation.m
+        lines.values[NUMBER.name], m = np.zeros(()), lines.derivation.m
         counts = [*([m, m * m] if m else []), 2, *lines.sizes]
         self.usual = [-1, *counts, *[1 / n for n in counts]]  # factors that formulas are off by
         self.handed_in = {answer.step for answer in answers}
@@ -232,10 +232,9 @@ class Diagnosis:
             new = lines.rerun(model.formulas, model.values, candidate.changes, path)
             return new.get(answer.step.gradient_symbol.name)
 
-        lines.values.setdefault(NUMBER.name, np.zeros(()))
-        for candidate in (
-            () if self.exhausted else self.candidates.of(kind, suspects, model.formulas)
-        ):
+        if self.exhausted:
+            return
+        for candidate in self.candidates.of(kind, suspects, model.formulas):
             edit = candidate.edit
             value = outcome(candidate, edit.trial)
             if self.exhausted:

@@ -222,9 +222,8 @@ def missing_term_edits(root: Node, scope: Scope) -> Iterator[Edit]:
                     yield Edit("missing-term", what, node, path)
             for order in (1, -1) if (pieces := _pieces(node)) else ():
                 what = "where an index repeats, only one of its terms is kept: add them all up"
-                yield Edit(
-                    "missing-term", what, node, _assigned(pieces[::order]), has_formula=False
-                )
+                assigned = _assigned(pieces[::order])
+                yield Edit("missing-term", what, node, assigned, has_formula=False)
         if is_op(node, "add", "subtract"):
             a, b = node.args
             second = b if is_op(node, "add") else negated(b)

@@ -131,19 +131,16 @@ def factors(site: Site, ratio: float | None) -> Iterator[Edit]:
     if ratio and abs(ratio + 1) < 1e-3:
         yield Edit("sign", site.value, f"-{source(site.value)}")
     counts = [name for name in _variables(site) if called(name, COUNT)]
-    if isinstance(site.statement, ast.AugAssign) and isinstance(
-        to := site.targets[0], ast.Subscript
-    ):
-        line, array = ast.unparse(site.statement), ast.unparse(to.value)
-        for count in counts[:2]:  # `d[rows, y] -= 1`, and then `d /= m`
-            yield Edit("scale", site.statement, f"{line}; {array} /= {count}")
+    match site.statement:
+        case ast.AugAssign(ast.Subscript(array)):  # `d[rows, y] -= 1`, and then `d /= m`
+            start = f"{ast.unparse(site.statement)}; {ast.unparse(array)}"
+            yield from (Edit("scale", site.statement, f"{start} /= {n}") for n in counts[:2])
     op = "*" if ratio and abs(ratio) < 1 else "/"
     for part in dict.fromkeys([site.value, *_terms(site.value)]):
         yield from (Edit("scale", part, f"{source(part)} {op} {count}") for count in counts[:4])
         if not is_atom(part):
-            yield Edit(
-                "scale", part, f"2 * {source(part) if _terms(part)[1:] else ast.unparse(part)}"
-            )
+            text = source(part) if _terms(part)[1:] else ast.unparse(part)
+            yield Edit("scale", part, f"2 * {text}")
 
 
 def fitted_factor(site: Site, ratio: float) -> Edit:

@@ -114,9 +114,8 @@ class Site:
         assert isinstance(old, ast.expr | ast.stmt) and old.end_lineno
         new = "; ".join(map(ast.unparse, ast.parse(edit.new).body))  # without needless parentheses
         new = new.replace(NUMPY, "np").replace(" ** ", "**")
-        first, last = (
-            linecache.getline(filename, n).encode() for n in (old.lineno, old.end_lineno)
-        )
+        first = linecache.getline(filename, old.lineno).encode()  # the offsets count bytes
+        last = linecache.getline(filename, old.end_lineno).encode()
         before = first[: old.col_offset].decode().lstrip()
         after = re.sub(r"\s+#[^\"']*$", "", last[old.end_col_offset :].decode().rstrip())
         bare, wrapped = before + new + after, f"{before}({new}){after}"
