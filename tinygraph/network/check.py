@@ -8,7 +8,6 @@ saturated or at a kink, and m equals no layer's size.
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import itertools
 import re
@@ -17,13 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..checking.check.failures import Checked, crashed, mend_crash, not_computed
+from ..checking.check.explaining import Checked, crashed, mend_crash, not_computed
 from ..checking.code.source import is_misfit
 from ..checking.code.watching import FAILURES, Watch
 from ..checking.compare.answers import as_numbers
 from ..checking.compare.compare import compare
 from ..checking.locate.locating import Locator, Outcome
-from ..checking.locate.marking import mark_lines
 from ..checking.report import Report, Row
 from ..checking.rounding import ratio_of
 from ..engine.tensor import gradients_flow
@@ -65,7 +63,7 @@ def check_backward(net: Network, backward: Backward) -> Checked:
             if changed:
                 report.notes.append(f"The function changes {changed}: update only afterwards.")
             rows = {row.key: row for row in report.rows if row.automatic is not None}
-            mark_lines(rows, functools.partial(_locator, backward, point, watch))
+            _locator(backward, point, watch).mark(rows)
             return report
         gradients.append({row.key: row.manual for row in report.rows})
     report.gradients = gradients
@@ -173,7 +171,7 @@ def _crashed(
                 note = f"The table is for layers {layers} and m = {SQUARE}, where it runs."
                 report.notes.append(note)
             break
-    mend_crash(report, lambda: _locator(backward, point, watch))
+    mend_crash(report, _locator(backward, point, watch))
     report.failure = report.failure or (None if report.rows else "crash")
     return report
 

@@ -21,7 +21,7 @@ from .examples import as_inputs, as_labels
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ..checking.check.failures import Checked
+    from ..checking.check.explaining import Checked
     from .training import History
 
 

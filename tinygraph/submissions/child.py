@@ -15,7 +15,7 @@ from typing import TextIO
 
 import numpy as np
 
-from ..checking.check.failures import Checked
+from ..checking.check.explaining import Checked
 from ..checking.code.source import crash_place, describe_crash
 from ..checking.code.watching import FAILURES, Watch, undisturbed
 from ..checking.report import Row

@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterator
 from types import FunctionType
 
-from ..checking.check.explaining import report_on
-from ..checking.check.failures import Checked, unfinished
+from ..checking.check.explaining import Checked, report_on, unfinished
 from ..checking.check.search import Attempt, Search, nearest
 from ..checking.code import roles
 from ..checking.code.source import (

@@ -9,7 +9,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import copy
-import functools
 import itertools
 import linecache
 import random
@@ -21,8 +20,7 @@ from types import FunctionType
 import numpy as np
 
 from ..checking.check.examples import SIZE
-from ..checking.check.explaining import report_on
-from ..checking.check.failures import Checked
+from ..checking.check.explaining import Checked, report_on
 from ..checking.check.judging import Judge, Verdict
 from ..checking.check.search import Attempt, Search
 from ..checking.code.roles import role_of
@@ -30,7 +28,6 @@ from ..checking.code.source import name_of, nodes, reach
 from ..checking.code.state import Path, is_learned, same, spelled
 from ..checking.code.watching import FAILURES, Line, Watch
 from ..checking.locate.locating import Locator, Outcome
-from ..checking.locate.marking import mark_lines
 from ..checking.locate.sites import Edit, Site
 from ..checking.report import Row
 from .calls.loops import is_over_layers
@@ -205,7 +202,7 @@ class Update:
         last = max([i for i, line in enumerate(lines) if _is_in(backward, line)], default=0)
         adding = [line for line in lines if uphill and _adds_at_a_rate(line)]
         for suspects in filter(None, [adding, lines[last + 1 :], lines]):
-            if mark_lines(marked := rows(), functools.partial(Locator, run, suspects)):
+            if Locator(run, suspects).mark(marked := rows()):
                 return Checked(list(marked.values()), is_proved=True)
         return Checked(list(rows().values()))
 

@@ -20,8 +20,7 @@ from ..code.state import numbers
 from ..code.watching import undisturbed
 from ..locate.sites import unclip
 from .examples import Examples
-from .explaining import report_on
-from .failures import Checked, unfinished
+from .explaining import Checked, report_on, unfinished
 from .search import Search, nearest
 from .trials import Call, Trial
 

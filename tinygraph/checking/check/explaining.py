@@ -1,44 +1,68 @@
-"""From a verdict to a report. The graph and `compare` name the cause, and `locate` the line."""
+"""From an attempt to a report. The graph and `compare` name the cause, and `locate` the line."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType
 
 import numpy as np
 
 from ...engine.tensor import gradients_flow
 from ...frontend.tensor import Tensor, parameter
+from ..code.passes import blank_in
+from ..code.source import at_line, crash_place, describe_crash, is_misfit, last_line, place
 from ..code.state import Path, is_learned, role_at, spelled
-from ..code.watching import FAILURES, Watch
+from ..code.watching import FAILURES, TooLong, Watch
 from ..compare.compare import compare_within
 from ..locate.locating import Locator, Outcome
-from ..locate.marking import mark_lines
-from ..report import Row, plain_cause, symptom
-from .examples import EXAMPLES
-from .failures import Checked, failed, mended
-from .judging import Verdict
+from ..report import Place, Report, Row, plain_cause, symptom
+from .examples import EXAMPLES, NoCall
+from .judging import Judge, Slopes, Verdict
 from .search import Attempt
+from .trials import Trial
 
 BUDGET = 1e8  # for the search in the graph, which here has the search in the source beside it
 MOST_GRAPH_LINES = 3000  # a forward pass that runs more of them has too long a graph to help
 NO_GUESS = "tinygraph had to guess the call or the loss, and no guess gave these gradients"
 
 
+@dataclass(eq=False, repr=False)
+class Checked(Report):
+    """A report on code. Its `status` also tells why there may be no verdict."""
+
+    failure: str | None = None  # "unfinished", "crash", "syntax-error", "timeout" or "unusable"
+    stopped_at: Place | None = None
+    error: BaseException | None = None
+    is_proved: bool = False  # whether an edit of the marked line makes its gradients right
+    # The numbers from which another process can reach the verdict:
+    evidence: list[Slopes] = field(default_factory=list)
+    gradients: list[dict[str, np.ndarray]] = field(default_factory=list)  # at a network's points
+
+    @property
+    def status(self) -> str:
+        return self.failure or ("ok" if self.ok else "wrong")
+
+    @property
+    def place(self) -> Place | None:
+        return super().place or self.stopped_at
+
+
 def report_on(attempt: Attempt, own_fault: bool, graph: bool) -> Checked:
     """`own_fault`: whether an error is the learner's. `graph`: build one even if all is right."""
     if (verdict := attempt.verdict) is None:
-        return failed(attempt, own_fault)
-    if attempt.ok and (report := mended(attempt.plainest)) is not None:
+        return _failed(attempt, own_fault)
+    if attempt.ok and (report := _mended(attempt.plainest)) is not None:
         return report
     rows, J = {path: _row(verdict, path) for path in _backward_order(verdict)}, None
     if verdict.wrong or graph:
         with contextlib.suppress(*FAILURES):  # the verdict never depends on tensors getting through
             J = _diagnose(rows, verdict)
-    is_proved = bool(verdict.wrong) and mark_lines(rows, lambda: _locator(verdict, J))
+    is_proved = bool(verdict.wrong) and _locator(verdict, J).mark(rows)
     if verdict.wrong and not is_proved and attempt.is_guess:
-        report = mended(attempt.plainest)
+        report = _mended(attempt.plainest)
         return Checked([], crash=NO_GUESS, failure="unusable") if report is None else report
     notes = [*_assumptions(verdict), *_suspicions(verdict), *attempt.examples.notes, *verdict.notes]
     evidence = list(verdict.slopes.values())
@@ -161,3 +185,88 @@ def _suspicions(verdict: Verdict) -> Iterator[str]:
         yield f"These are the right gradients of {other.objective.name}, but not of your loss."
     if not verdict.right or "penalty" in map(role_at, verdict.judge.point):
         yield "If you trust these gradients, the slip is in your forward pass or your loss."
+
+
+# Code that did not get as far as a verdict
+
+
+def unfinished(functions: Iterable[FunctionType]) -> Checked | None:
+    for function in functions:
+        if blank := blank_in(function):
+            where = place(function.__code__.co_filename, function.__qualname__, blank.lineno)
+            said = at_line(where, "this is not filled in yet")
+            return Checked([], crash=said, failure="unfinished", stopped_at=where)
+    return None
+
+
+def crashed(error: BaseException, own_fault: bool = True) -> Checked:
+    failure = "crash" if own_fault and not isinstance(error, NoCall) else "unusable"
+    if failure == "crash" and isinstance(error, TooLong):
+        failure = "timeout" if error.is_endless else "unusable"
+    said = str(error) if isinstance(error, NoCall) else describe_crash(error)
+    return Checked([], crash=said, failure=failure, stopped_at=crash_place(error), error=error)
+
+
+def _failed(attempt: Attempt, own_fault: bool) -> Checked:
+    """The report on the attempt that got furthest, where none got through."""
+    assert attempt.error
+    if (report := _mended([*attempt.plainest, attempt])) is not None:
+        return report
+    report = crashed(attempt.error, own_fault and bool(last_line(attempt.error)))
+    report.notes += attempt.examples.notes
+    if attempt.is_sure:
+        report.failure, report.rows = None, [not_computed(report, "shape")]
+        report.notes.append("It is right for two layers, and fails for three.")
+    elif attempt.trial and report.failure == "unusable":
+        tried = _calls_in_words(attempt.trial) or "one pass through the loop"
+        report.notes.insert(0, f"tinygraph could not work out the call. It tried {tried}.")
+    return report
+
+
+def _mended(attempts: Iterable[Attempt]) -> Checked | None:
+    """The report on the first that failed in its backward pass, and is right after one edit."""
+    for attempt in dict.fromkeys(attempts):
+        error, trial = attempt.error, attempt.trial
+        if error and trial and trial.is_past_forward and not attempt.examples.guessed:
+            report = crashed(error)
+            report.notes += attempt.examples.notes
+            with contextlib.suppress(*FAILURES):
+                mend_crash(report, _crash_locator(trial))
+            if report.rows:
+                return report
+    return None
+
+
+def _crash_locator(trial: Trial) -> Locator:
+    """With no verdict to go by, each run is a whole check."""
+    run = lambda watch: Outcome({}, frozenset(Judge(trial, 1, watch).verdict().wrong))
+    return Locator(run, Judge(trial, 1, Watch()).backward_lines())
+
+
+def mend_crash(report: Checked, locator: Locator) -> None:
+    """One edit after which all is right shows that the fault is the learner's, and what it is."""
+    row, *_ = report.mistakes or report.rows or [not_computed(report, "unknown")]
+    if (error := report.error) and locator.mark_crash(row, error):
+        report.rows = report.rows or [row]
+        asserts_shape = isinstance(error, AssertionError) and "shape" in (report.crash or "")
+        report.failure = None if is_misfit(error) or asserts_shape else "crash"
+
+
+def not_computed(report: Checked, cause: str) -> Row:
+    """A row for the variable that the failing line was to set."""
+    text = report.stopped_at.text if report.stopped_at else ""
+    assigned = re.match(r"""(?:\w+\[["'])?([\w.]+)[^=(]*=""", text)
+    key = assigned[1] if assigned else "the result"
+    return Row(key, "wrong", cause=cause, note="could not be computed")
+
+
+def _calls_in_words(trial: Trial) -> str:
+    def shown(name: str, value: object) -> str:
+        return f"{name} of shape {value.shape}" if isinstance(value, np.ndarray) else name
+
+    texts = []
+    for call in trial.calls:
+        given = list((call.arguments or {}).items())[bool(call.owner) :]
+        arguments = ", ".join(shown(name, trial.state.get(path[0])) for name, path in given)
+        texts += [f"{call.function.__name__}({arguments})"] * (call.function.__name__ != "<module>")
+    return ", then ".join(texts)

@@ -12,6 +12,7 @@ import contextlib
 import functools
 import gc
 import itertools
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from types import FunctionType
@@ -22,10 +23,10 @@ import numpy as np
 from ...formulas.derivation import Derivation
 from ...frontend.tensor import Tensor
 from ..code.roles import called
-from ..code.source import place
+from ..code.source import last_line, place
 from ..code.state import same
 from ..code.watching import FAILURES, Line, Watch
-from ..report import Place
+from ..report import CAUSES, Row
 from . import edits
 from .sites import NUMPY, Edit, Site, sites_in
 
@@ -36,18 +37,16 @@ WORK = 1500  # runs of a small backward pass; a count, so no clock decides
 LIKELY_SWAPS, MOST_SWAPS = 12, 150  # of one array for another, in one statement
 LINES_PER_RUN = 400  # a run of so many lines counts twice
 
+# Of the details from `compare`: those that hold however the learner has spelled the line, and those
+# that would not help.
+IN_WORDS = re.compile("stands where|keepdims=True is|after its update|the factor \\w+ is")
+UNREADABLE = re.compile(r"^hand in|^either side|^where |…|#\d|.{130}")
+
 
 class Outcome(NamedTuple):
     values: Mapping[Hashable, np.ndarray]  # each gradient
     wrong: Keys
     ratios: Mapping[Hashable, float | None] = {}  # to the right gradient, where it is a multiple
-
-
-class Finding(NamedTuple):
-    place: Place
-    gradients: Keys  # the wrong ones that it accounts for
-    edit: Edit | None = None  # that makes them right
-    advice: str = ""
 
 
 @dataclass
@@ -87,8 +86,44 @@ class Locator:
         finally:
             self.work += self.cost * (1 + watch.count / LINES_PER_RUN)
 
-    def findings(self, causes: Mapping[Key, str | None]) -> list[Finding]:
-        """`causes` has each gradient in backward order, with the cause that the graph suggests."""
+    def mark(self, rows: Mapping[Key, Row]) -> bool:
+        """Give each mistake its line. True if an edit has proved one.
+
+        The rows are in backward order. What an earlier row's line accounts for only inherits.
+        """
+        is_proved = False
+        with contextlib.suppress(*FAILURES):
+            now = self._survey()
+            left = now.wrong
+            for first, row in rows.items():
+                if first in left:
+                    explained, proved = self._locate(row, first, left, now)
+                    left, is_proved = left - explained, is_proved or proved
+                    for other in [rows[key] for key in rows if key in explained - {first}]:
+                        if proved or other.cause == "unknown":
+                            other.status, other.cause = "inherited", None
+                            other.note = f"from line {row.line}"
+        for row in rows.values():
+            row.details = [text for text in row.details if not UNREADABLE.search(text)]
+        return is_proved
+
+    def _locate(self, row: Row, first: Hashable, left: Keys, now: Outcome) -> tuple[Keys, bool]:
+        """Mark one row. Gives those of `left` that its line accounts for, and if that is proved."""
+        groups = self._suspects(first, left)
+        if mended := self._mend(groups, first, now, row.cause):
+            site, edit, outcome = mended
+            _blame(row, site, edit)
+            return left - outcome.wrong, True
+        if suspect := self._likeliest(groups):
+            row.place = suspect.place(suspect.value)
+            return left & (self.reach[suspect] or left), False
+        # A lambda has no statements to edit, but mostly only one line.
+        places = [place(code.co_filename, code.co_qualname, line) for code, line in self.lines]
+        row.place = places[0] if len(places) == 1 and "lambda" in places[0].text else None
+        return left if row.place else frozenset(), False
+
+    def _survey(self) -> Outcome:
+        """Run the code as it is, and find out which gradients each value reaches."""
         now = self.run(watch := Watch(self.limit))
         self.limit = 3 * watch.count + 100
         # Source that was edited after it was run would give a wrong line.
@@ -97,15 +132,7 @@ class Locator:
         for site in self.sites:
             if site.function in fresh and self.work < WORK:
                 self.reach[site] = self._reach(site, now)
-        found, left = [], now.wrong
-        for first, cause in causes.items():
-            if first in left:
-                groups = self._suspects(first, left)
-                proved = self._mend(groups, first, left, now, cause)
-                if finding := proved or self._likeliest(groups, left) or self._lambda(left):
-                    found.append(finding)
-                    left -= finding.gradients
-        return found
+        return now
 
     def _reach(self, site: Site, now: Outcome) -> Keys | None:
         """None if the value is no array, or goes under a mask that may be wrongly empty."""
@@ -128,8 +155,8 @@ class Locator:
         return [list(group) for _, group in itertools.groupby(sites, match)]
 
     def _mend(
-        self, groups: list[list[Site]], first: Hashable, left: Keys, now: Outcome, cause: str | None
-    ) -> Finding | None:
+        self, groups: list[list[Site]], first: Hashable, now: Outcome, cause: str | None
+    ) -> tuple[Site, Edit, Outcome] | None:
         """An edit that makes the gradient `first` right, and no other one wrong."""
         best = groups[0] if groups else []
         # Of many suspects, those that follow the last value that is right come first.
@@ -146,11 +173,10 @@ class Locator:
                 and outcome.values.keys() == now.values.keys()
                 and self._try(site, edit, intact=True)
             ):
-                finding = _finding(site, left - outcome.wrong, edit)
                 if outcome.wrong.isdisjoint(_changed(now, outcome) or ()):
-                    return finding
+                    return site, edit, outcome
                 # It changes gradients that stay wrong. Look a little further for one that does not.
-                found, limit = found or finding, min(limit, self.work + WORK / 5)
+                found, limit = found or (site, edit, outcome), min(limit, self.work + WORK / 5)
         return found
 
     def _edits(
@@ -196,7 +222,7 @@ class Locator:
                     tried.add((edit.old, edit.new))
                     yield site, edit
 
-    def _likeliest(self, groups: list[list[Site]], left: Keys) -> Finding | None:
+    def _likeliest(self, groups: list[list[Site]]) -> Site | None:
         """With no edit to prove it: the first suspect that computes something and is not right.
 
         A wrong value may be another step's right one, so the last resort is one that seems right.
@@ -204,14 +230,8 @@ class Locator:
         for may_seem_right, group in itertools.product((False, True), groups[:3]):
             sites = [site for site in group if self.reach[site] and site.computes]
             if sites := [site for site in sites if may_seem_right or not self._holds_truth(site)]:
-                site = next((site for site in sites if site.is_gradient), sites[-1])
-                return _finding(site, left & (self.reach[site] or left))
+                return next((site for site in sites if site.is_gradient), sites[-1])
         return None
-
-    def _lambda(self, left: Keys) -> Finding | None:
-        """A lambda has no statements to edit, but mostly only one line."""
-        places = [place(code.co_filename, code.co_qualname, line) for code, line in self.lines]
-        return Finding(places[0], left) if len(places) == 1 and "lambda" in places[0].text else None
 
     def _holds_truth(self, site: Site) -> bool:
         """Whether every value that this site gives is right, but perhaps for a factor m."""
@@ -242,9 +262,11 @@ class Locator:
         unit = np.ravel(value) / np.linalg.norm(1.0 * value)
         return any(x.size == unit.size and x @ unit > 1 - 1e-9 for x in self._true_directions)
 
-    def mend_crash(self, line: int, filename: str) -> Finding | None:
-        """An edit, at the line that fails or before it, after which all gradients are right."""
-        at = [site for site in self.sites if site.holds(filename, line)]
+    def mark_crash(self, row: Row, error: BaseException) -> bool:
+        """Whether one edit, at the line that fails or before it, makes all gradients right."""
+        if not (isinstance(error, Exception) and (failing := last_line(error))):
+            return False
+        at = [site for site in self.sites if site.holds(failing[0], failing[2])]
         before = [site for site in self.sites[::-1] if site not in at and site.computes]
         before.sort(key=lambda site: not any(site.function is other.function for other in at))
         self.work = 0.85 * WORK  # each run here is a whole check, if it gets through
@@ -252,15 +274,21 @@ class Locator:
             if self.work > WORK:
                 break
             if (outcome := self._try(site, edit)) and not outcome.wrong:
-                return _finding(site, frozenset(), edit)
-        return None
+                _blame(row, site, edit)
+                return True
+        return False
 
 
-def _finding(site: Site, gradients: Keys, edit: Edit | None = None) -> Finding:
-    code, node = site.function.__code__, edit.old if edit else site.value
-    assert isinstance(node, ast.expr | ast.stmt)
-    advice = (edit.advice or f"it should be  {site.text(edit)}") if edit else ""
-    return Finding(place(code.co_filename, code.co_qualname, node.lineno), gradients, edit, advice)
+def _blame(row: Row, site: Site, edit: Edit) -> None:
+    """The graph's cause stands, unless it is vaguer than that of the edit."""
+    is_vague = row.cause in (None, "unknown") or row.cause == "operand" != edit.cause
+    is_vague |= row.cause == "shape" and np.shape(row.manual) == np.shape(row.automatic) != ()
+    explains_shape = edit.cause in ("axis", "operand") and "keepdims" not in edit.new
+    if is_vague or (row.cause == "shape" and explains_shape):
+        row.cause, row.note = edit.cause, f"is wrong: {CAUSES[edit.cause]}"
+    kept = [] if is_vague else [text for text in row.details if IN_WORDS.search(text)]
+    row.status, row.place = "wrong", site.place(edit.old)
+    row.details = [*kept, edit.advice or f"it should be  {site.text(edit)}"]
 
 
 def _changed(before: Outcome, after: Outcome | None) -> Keys | None:

@@ -13,7 +13,8 @@ from types import CodeType, FunctionType
 from typing import NamedTuple
 
 from ..code.roles import called, role_of
-from ..code.source import DEFINITIONS, definition, name_of, nodes
+from ..code.source import DEFINITIONS, definition, name_of, nodes, place
+from ..report import Place
 
 NUMPY = "__import__('numpy')"  # whatever the learner calls it
 
@@ -68,6 +69,11 @@ class Site:
         """Going by the names in its statement."""
         is_named = any(role_of(name_of(n)) == "gradient" for n in ast.walk(self.statement))
         return (self.is_formula and is_named) or isinstance(self.statement, ast.Return)
+
+    def place(self, part: ast.AST) -> Place:
+        assert isinstance(part, ast.expr | ast.stmt)
+        code = self.function.__code__
+        return place(code.co_filename, code.co_qualname, part.lineno)
 
     def holds(self, filename: str, line: int) -> bool:
         first, last = self.statement.lineno, self.statement.end_lineno or 0
