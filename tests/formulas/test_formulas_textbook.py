@@ -69,6 +69,9 @@ FORMS = [
     # Numbers and shapes
     ("J = np.sum(x * 0.5773502691896258)", "1 / np.sqrt(3)"),
     ("J = np.sum(x**2 / np.sqrt(2 * np.pi))", "np.pi"),
+    ("J = np.sum(2**u)", "du = np.log(2.0) * 2**u"),
+    ("a = tg.parameter([1.0, 0.5])\nJ = np.sum(np.log(1 - a + 1e-20))", "(1 - a + 1e-20)"),
+    ("J = np.sum(np.nan_to_num(x**2))", "dx = 2 * x"),
     ("J = np.sum(np.log2(x**2))", "np.log(2)"),
     ("J = np.sum(np.sqrt(2 / np.pi) * (0.044715 * x**3))", "0.134145 * np.sqrt(2 / np.pi) * x**2"),
     ("p = 2.5\nJ = np.sum(np.abs(x) ** p)", "np.abs(x)**(p - 1)"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,24 +16,41 @@ from .naming.naming import Naming
 from .naming.variables import aliases
 
 
-@dataclass
 class Average:
-    m: int
-    name: str  # the user's for m, or "m"
-    means: set[Node]  # the ops that divide by m within themselves
-    divisors: dict[Node, float]  # the numbers in which m hides, each with the k of its k * m
-    is_measured: bool  # m is known to follow the data, and does not just equal its length
-    is_weights_length: bool  # so a length that equals m need not be m
-    has_penalty: bool
+    """The places where the data term of a loss is divided by m: one on each path."""
 
-    @property
-    def is_length(self) -> bool:
-        """Whether `m = X.shape[1]` says no more than the source does."""
-        return self.is_measured or self.name == "m"
+    def __init__(self, m: int, is_weights_length: bool, has_penalty: bool) -> None:
+        self.m, self.name = m, "m"  # or the user's name for it
+        self.means: set[Node] = set()  # the ops that divide by m within themselves
+        self.divisors: dict[Node, float] = {}  # the numbers that stand for k * m, each with its k
+        self.is_measured = True  # m is known to follow the data, and does not just equal its length
+        self.is_weights_length = is_weights_length  # so a length that equals m need not be m
+        self.has_penalty = has_penalty
 
     def is_m(self, number: Plain) -> bool:
         is_length = number.is_size and not self.is_weights_length
         return number.value == self.m and (number.name == self.name or is_length)
+
+    def add_division(self, t: Node, multiples: set[int], naming: Naming) -> bool:
+        """Adds `t` if it divides by m, or by one of these multiples of it. Says whether it did."""
+        if (count := mean_of(t)) and count % self.m == 0:
+            self.means.add(t)
+            return True
+        leaf, divisor = divisor_of(t) or (t, 0)
+        if not any(math.isclose(abs(divisor), k * self.m) for k in multiples):
+            return False
+        graph = history([naming.operands[leaf]]) if leaf in naming.operands else []
+        numbers = [x for x in graph if isinstance(x, Plain) and not x.shape]
+        if not _may_be_a_count(t, leaf, numbers, naming):
+            return False
+        if own := next((x.name for x in numbers if x.name and x.value == self.m), None):
+            self.name = own
+        else:
+            self.divisors[leaf] = round(divisor / self.m)
+        is_librarys = t in naming.syntax.site and t not in naming.syntax.operands
+        if not (is_librarys or any(x.is_size or x.name == "m" for x in numbers)):
+            self.is_measured &= bool(own) and own in _sizes(naming)
+        return True
 
 
 def find_average(root: Node, naming: Naming) -> Average | None:
@@ -43,7 +59,7 @@ def find_average(root: Node, naming: Naming) -> Average | None:
     data = [t for t in nodes if not t.args and not t.requires_grad and t.shape]
     from_data = set(data)
     for t in nodes:
-        if any(x in from_data for x in written_args(t)):
+        if from_data.intersection(written_args(t)):
             from_data.add(t)
     if root.size != 1 or root not in from_data or (batch := _batch_size(nodes, from_data)) == 1:
         return None
@@ -52,43 +68,21 @@ def find_average(root: Node, naming: Naming) -> Average | None:
     weights = {n for t in nodes if t.requires_grad and not t.args for n in t.shape}
     lengths = list(dict.fromkeys(n for t in reversed(data) for n in reversed(t.shape)))
     # A length that no weight shares is likeliest to count examples. A lone 2 is likelier a half.
-    candidates = [batch] if batch else []
-    candidates += [n for n in lengths if n not in weights] + [n for n in lengths if n > 2]
-    for m in [n for n in candidates if n > 1]:
-        average = Average(m, "m", set(), {}, True, m in weights, has_penalty)
+    candidates = [batch, *[n for n in lengths if n not in weights], *[n for n in lengths if n > 2]]
+    for m in [n for n in candidates if n and n > 1]:
+        average, averaged = Average(m, m in weights, has_penalty), set[Node]()
         multiples = {1, 2} | {k * t.size // m for t in data if m in t.shape for k in (1, 2)}
-        if _find_divisions(average, last, multiples, naming):
-            if any(
-                place_key(t.place) == place_key(root.place) for t in (*average.means, *last[-1:])
-            ):
-                _add_librarys_penalty(average, root, naming)
+        for t in last:
+            if averaged.intersection(written_args(t)) or average.add_division(t, multiples, naming):
+                averaged.add(t)
+        if averaged:
+            # `Network.loss` divides its L2 term by 2m too, and has no source that would say so.
+            for t in written_args(root):
+                is_librarys = place_key(t.place) == place_key(root.place)
+                if is_librarys and t not in naming.syntax.operands and op_name(t) == "divide":
+                    average.divisors |= {x: 2 for x in t.args[1:] if x.weak and x.value == 2 * m}
             return average
     return None
-
-
-def _find_divisions(
-    average: Average, last: list[Node], multiples: set[int], naming: Naming
-) -> bool:
-    """Notes where the data term is divided by m: once on each path."""
-    m, averaged = average.m, set()
-    for t in last:
-        if any(x in averaged for x in written_args(t)):
-            averaged.add(t)
-        elif (count := mean_of(t)) and count % m == 0:
-            averaged.add(t)
-            average.means.add(t)
-        elif (found := divisor_of(t)) and _may_be_a_count(t, found[0], naming):
-            leaf, divisor = found
-            if any(math.isclose(abs(divisor), k * m) for k in multiples):
-                averaged.add(t)
-                numbers = _numbers_in(leaf, naming)
-                if not (own := [x for x in numbers if x.name and x.value == m]):
-                    average.divisors[leaf] = round(divisor / m)
-                average.name = own[0].name or "m" if own else average.name
-                is_librarys = t in naming.syntax.site and t not in naming.syntax.operands
-                measured = is_librarys or any(x.is_size or x.name == "m" for x in numbers)
-                average.is_measured &= measured or (bool(own) and average.name in _sizes(naming))
-    return bool(averaged)
 
 
 def _sizes(naming: Naming) -> set[str]:
@@ -99,27 +93,11 @@ def _sizes(naming: Naming) -> set[str]:
     return {x.id for call in calls for x in ast.walk(call) if isinstance(x, ast.Name)}
 
 
-def _add_librarys_penalty(average: Average, root: Node, naming: Naming) -> None:
-    """`Network.loss` divides its L2 term by 2m too, and has no source that would say so."""
-    for t in written_args(root):
-        is_librarys = (
-            place_key(t.place) == place_key(root.place) and t not in naming.syntax.operands
-        )
-        if is_librarys and op_name(t) == "divide" and t.args[1].value == 2 * average.m:
-            average.divisors[t.args[1]] = 2
-
-
-def _numbers_in(leaf: Node, naming: Naming) -> list[Plain]:
-    nodes = history([naming.operands[leaf]]) if leaf in naming.operands else []
-    return [x for x in nodes if isinstance(x, Plain) and not x.shape]
-
-
-def _may_be_a_count(t: Node, leaf: Node, naming: Naming) -> bool:
+def _may_be_a_count(t: Node, leaf: Node, numbers: list[Plain], naming: Naming) -> bool:
     """The source tells `1 / m` from a rate of 0.01, and `/ m` from a temperature."""
     texts = [x.syntax for use in naming.syntax.uses[leaf] for x, _ in aliases(use)]
     if not texts or any(isinstance(x, ast.Div) for text in texts for x in ast.walk(text)):
         return True
-    numbers = _numbers_in(leaf, naming)
     is_whole = any(x.is_size or x.dtype.kind != "f" or x.name == "m" for x in numbers)
     return op_name(as_written(t)) == "divide" and (is_whole or not numbers)
 

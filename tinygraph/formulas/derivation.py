@@ -151,7 +151,9 @@ class Derivation:
 
     @property
     def m_line(self) -> str:
-        if not (self.m_axis and self.graph.average and self.graph.average.is_length):
+        """`m = X.shape[1]`, if that says no more than the source does."""
+        average = self.graph.average
+        if not (self.m_axis and average and (average.is_measured or average.name == "m")):
             return f"{self.m_name} = {self.m}"
         return f"{self.m_name} = {self.m_axis[0].symbol.name}.shape[{self.m_axis[1]}]"
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..common.data import Data, same_bits
+from ..common.data import same_bits
 from ..common.names import RESERVED, Names, is_identifier
 from ..engine.node import Node, Shape, topological_order
 from ..engine.op import Array
@@ -24,7 +24,7 @@ from ..graph.routed import as_written, history, written_args
 from ..ops.aliases import Axes
 from .algebra.nan_masks import is_nanmean, skips_no_nan
 from .averaging import find_average, variance_of
-from .expressions import Builder, NamedNumber, Symbol
+from .expressions import FLOAT, Builder, NamedNumber, Symbol
 from .naming.interpreter import Plain
 from .naming.naming import Naming
 
@@ -100,52 +100,37 @@ class Steps:
         upstream: Array | None = None,
         general: bool = False,
     ) -> None:
-        self.general = general
-        self.root, self.naming, written = naming.nodes[-1], naming, naming.nodes
-        self.builder, self.names = Builder(), Names()
+        self.naming, self.general, self.root = naming, general, naming.nodes[-1]
         self.nodes = history([self.root], routes=True)
+        self.builder, self.names = Builder(), Names()
+        self.values: Mapping[str, Array] = self.names.values
+        self.average = find_average(self.root, naming) if upstream is None else None
+
+        self._steps: list[Step] = []
+        self._by_key: dict[Hashable, Step] = {}
         self.step_of: dict[Node, Step] = {}
         self.updated: list[Step] = []  # leaves whose value has changed since they were used
-        self.average = find_average(self.root, naming) if upstream is None else None
-        self.numbers: dict[str, NamedNumber] = {}  # the user's, apart from m
-        self.sizes: dict[Node, str] = {}  # the counts that got a name, such as N: "x.shape[0]"
-        self._counts: dict[Hashable, Node] = {}
-        self._steps: list[Step] = []
-        self._arrays: dict[Hashable, Symbol] = {}  # that are no steps, as those that a rule makes
-        self._data: dict[Hashable, Step] = {}
-        self._leaves: dict[Node, Node] = {}
-        floats = {x.dtype for x in self.nodes if x.dtype.kind == "f"}
-        self._all_double = floats <= {np.dtype(float)}
-
-        variables = [x for x in history(naming.operands.values()) if isinstance(x, Plain)]
-        self._choose(
-            [x for x in written if not x.weak or x in (names or ())], every_op, names or {}
-        )
+        self._choose(every_op, names or {})
         self._add_operands_data()
         self._name("J" if upstream is None else "out")
         self.upstream = None if upstream is None else self.step_of[self.root].gradient_symbol
         if self.upstream:
             self.names.values[self.upstream.name] = upstream
-        self._name_numbers([x for x in variables if not x.shape])
+        # For each shape, the first named tensor that has it.
+        self.shaped = {x.symbol.shape: x.symbol for x in reversed(self._steps) if x.named}
 
-        self._name_counts_of_variances()
+        self.numbers: dict[str, NamedNumber] = {}  # the user's, apart from m
+        self.sizes: dict[Node, str] = {}  # the counts that got a name, such as N: "x.shape[0]"
+        self._made: dict[Hashable, Node] = {}  # those counts, and arrays that are no steps
+        self._leaves: dict[Node, Node] = {}  # the expression for each
+        self._all_double = all(x.dtype == FLOAT for x in self.nodes if x.dtype.kind == "f")
+        self._name_numbers()
 
         self.extra: dict[Node, Node] = {}  # see `variant`: symbols, each with its node
-        self.values: Mapping[str, Array] = self.names.values
         self._route()
         by_symbol: dict[Node, Step] = {step.symbol: step for step in self._steps}
         for t, formula in self.written_formulas().items():
             self.step_of[t].forward, self.step_of[t].by_symbol = formula, by_symbol
-
-    def _route(self) -> None:
-        self._routed: dict[Node, Node] = {}
-        self.definitions: dict[Symbol, Node] = {}
-        for t in self.nodes:
-            if t.args:
-                node = self._apply(t, self._routed)
-                if t in self.step_of:
-                    self.definitions[self.step_of[t].symbol], node = node, self.step_of[t].symbol
-                self._routed[t] = node
 
     def variant(
         self,
@@ -187,27 +172,22 @@ class Steps:
         name = name.replace('"', "'")
         return named or [step for step in self._steps if name in step.spellings]
 
-    def _choose(
-        self, written: list[Node], every_op: bool, names: Mapping[Node, str | None]
-    ) -> None:
-        parameters: dict[int, Step] = {}  # by their tensor, which has a node for each update
-        for t in written:
+    # Choosing the steps
+
+    def _choose(self, every_op: bool, names: Mapping[Node, str | None]) -> None:
+        for t in self.naming.nodes:
             name = names.get(t) or self.naming(t)
-            if t.requires_grad and not t.op and t.tensor:
-                if step := parameters.get(id(t.tensor)):
-                    step.nodes.append(t)
-                self.step_of[t] = parameters[id(t.tensor)] = step or self._add(t, name)
-            elif t.args or t.requires_grad or t is self.root:
-                if name is not None or t in names or every_op or not t.args or t is self.root:
-                    self.step_of[t] = self._add(t, name)
+            if t.weak and t not in names:
+                continue
+            if t.requires_grad and not t.args:  # a parameter has a node for each update
+                self._add(t, name, t if t.op or not t.tensor else id(t.tensor))
+            elif t.args or t is self.root:
+                if name is not None or t in names or every_op or t is self.root:
+                    self._add(t, name, t)
             elif name is not None:
-                self._add_data(name, t, name)
-            elif (
-                t.shape and t not in self.naming.operands and (every_op or not _is_uniform(t.value))
-            ):
-                self._add_data(
-                    id(t.source if isinstance(t, Data) and t.source else t.value), t, None
-                )
+                self._add(t, name, name)
+            elif t.shape and t not in self.naming.operands and (every_op or not _is_uniform(t)):
+                self._add(t, None, id(getattr(t, "source", None) or t.value))
 
     def _add_operands_data(self) -> None:
         """The Y of `1 - Y` is a step, even if it never entered the graph itself."""
@@ -215,36 +195,32 @@ class Steps:
         for t, graph in self.naming.operands.items():
             for x in history([graph]):
                 if isinstance(x, Plain) and x.shape and x not in self.step_of:
-                    self._add_data(x.name, x, x.name)
+                    self._add(x, x.name, x.name)
                 if step := self.step_of.get(x):
                     first_use.setdefault(step, t.serial)
         self.in_operands = set(first_use)  # data that also entered through the likes of `1 - Y`
         self._steps.sort(key=lambda s: min(s.node.serial, first_use.get(s, s.node.serial)))
 
-    def _add(self, t: Node, name: str | None) -> Step:
+    def _add(self, t: Node, name: str | None, key: Hashable) -> None:
+        """Leaves with the same key are one step, unless they are data with different values."""
         value = np.asarray(t.value)[()] if t.weak else t.value
-        step = Step([t], name or "", name is not None, value, self.naming.spellings.get(t, ()))
-        self._steps.append(step)
-        now = t if t.op or t.weak else tensor_of(t).node
-        if now is not t and not same_bits(t.value, now.value):
-            self.updated.append(step)
-        return step
-
-    def _add_data(self, key: Hashable, t: Node, name: str | None) -> None:
-        step = self._data.get(key)
-        if step and (step.value is t.value or same_bits(step.value, t.value)):
-            step.nodes.append(t)
-        else:
-            step = self._data[key] = self._add(t, name)
+        step = self._by_key.get(key)
+        if not (step and (t.requires_grad or step.value is value or same_bits(step.value, value))):
+            spellings = self.naming.spellings.get(t, ())
+            step = self._by_key[key] = Step([], name or "", name is not None, value, spellings)
+            self._steps.append(step)
+            now = t if t.op or t.weak else tensor_of(t).node
+            if now is not t and not same_bits(value, now.value):
+                self.updated.append(step)
+        step.nodes.append(t)
         self.step_of[t] = step
+
+    # Identifiers
 
     def _name(self, root_name: str) -> None:
         """Names that can stay as typed come first, and `dX` goes to the gradient of X."""
         names = self.names
-        first: dict[str, Step] = {}
-        for step in self._steps:
-            if step.named:
-                first.setdefault(step.name, step)
+        first = {step.name: step for step in reversed(self._steps) if step.named}
         gradients = {f"d{name}" for name, step in first.items() if step.node.requires_grad}
         given = {step: name for step, name in self._given_gradients() if name in gradients}
         gradients -= {name for step, name in given.items() if first.get(step.name) is step}
@@ -254,70 +230,79 @@ class Steps:
             if is_identifier(name) and name not in gradients and name not in RESERVED
         }
         kept = {step: given.get(step) or names.claim(f"d{name}") for step, name in plain.items()}
-        keys = {f"d{name}" for name in first}
+        keys = Names()
+        keys.taken |= {f"d{name}" for name in first}
         for step in self._steps:
-            if step in plain:
-                name = plain[step]
-            elif step.named or step.node is self.root:
-                name = names.claim(step.name if step.named else root_name)
+            if step.named or step.node is self.root:
+                name = plain.get(step) or names.claim(step.name if step.named else root_name)
             else:
                 name = names.numbered("p" if step.is_parameter else "data" if step.is_data else "t")
-            step.name = step.name if step.named else name
             gradient = kept.get(step) or names.claim(f"d{name}")
-            step.key = f"d{step.name}"
-            if first.get(step.name) is not step:
-                step.key = gradient
-                while step.key in keys:
-                    step.key += "_"
-                keys.add(step.key)
-            step.symbol = Symbol(
-                name, step.value, step.name if first.get(step.name) is step else name
-            )
+            is_first = first.get(step.name) is step
+            step.name = step.name if step.named else name
+            step.key = f"d{step.name}" if is_first else keys.claim(gradient)
+            step.symbol = Symbol(name, step.value, step.name if is_first else name)
             step.gradient_symbol = Symbol(gradient, step.value, step.key)
             if step.value.dtype.kind != "f":
-                step.gradient_symbol.dtype = np.dtype(float)
+                step.gradient_symbol.dtype = FLOAT
             names.values[name] = step.value
 
     def _given_gradients(self) -> Iterator[tuple[Step, str]]:
         """In `J = np.sum(out * dout)`, the data `dout` is the gradient of `out`, by name too."""
-        users, terms = self.naming.syntax.users, [self.root]
+        users, terms = self.naming.syntax.users, [] if self.average else [self.root]
         for t in terms:
             if len(users[t]) > 1 or t.shape:
                 continue
-            if op_name(t) == "add":
-                terms += t.args
+            terms += t.args if op_name(t) == "add" else ()
             product = t.args[0] if op_name(t) == "sum" else t
-            if op_name(product) in ("multiply", "matmul") and len(users[product]) <= 1:
-                for x, y in itertools.permutations(product.args):
-                    out, data = self.step_of.get(x), self.step_of.get(y)
-                    is_only_use = x.shape == y.shape and len(users[x]) == 1
-                    is_product = op_name(product) == "multiply" or len(x.shape) == 1
-                    if out and data and data.is_data and is_only_use and is_product:
-                        is_plain = len(out.nodes) == 1 and y.dtype == x.dtype
-                        is_first = self.find(data.name) == [data] and not self.average
-                        if data.name == f"d{out.name}" and is_plain and is_first:
-                            yield out, data.name
+            is_dot = op_name(product) == "matmul" and not product.shape
+            if not (is_dot or op_name(product) == "multiply") or len(users[product]) > 1:
+                continue
+            for x, y in itertools.permutations(product.args):
+                out, data = self.step_of.get(x), self.step_of.get(y)
+                if out and data and data.is_data and data.name == f"d{out.name}":
+                    is_only_use = len(users[x]) == len(out.nodes) == len(self.find(data.name)) == 1
+                    if is_only_use and (x.shape, x.dtype) == (y.shape, y.dtype):
+                        yield out, data.name
 
-    def _name_numbers(self, numbers: list[Plain]) -> None:
+    # Numbers
+
+    def _named_number(self, name: str, value: float) -> NamedNumber:
+        number = NamedNumber(self.names.claim(name), value)
+        self.names.values[number.name] = self.builder.python_numbers[number] = value
+        return number
+
+    def _name_numbers(self) -> None:
         """The user's numbers keep their names, and m is one symbol wherever it is meant."""
-        average, symbols = self.average, self.numbers
-
-        def symbol(name: str, value: float) -> NamedNumber:
-            number = NamedNumber(self.names.claim(name), value)
-            self.names.values[number.name] = self.builder.python_numbers[number] = value
-            return number
-
-        counts = {x for x in numbers if average and average.is_m(x)}
+        average, leaves = self.average, history(self.naming.operands.values())
+        numbers = [x for x in leaves if isinstance(x, Plain) and not x.shape]
         for x in numbers:
-            if x.name and x not in counts:
-                if x.name not in symbols:
-                    symbols[x.name] = symbol(x.name, x.number)
-                self._leaves[x] = symbols[x.name]
-        self.m = symbol(average.name, average.m) if average else None
-        if average and self.m:
-            self._leaves.update(dict.fromkeys(counts, self.m))
-            for leaf, k in average.divisors.items():
-                self._leaves[leaf] = self._in_terms_of_m(leaf, k, self.m)
+            if x.name and not (average and average.is_m(x)):
+                if x.name not in self.numbers:
+                    self.numbers[x.name] = self._named_number(x.name, x.number)
+                self._leaves[x] = self.numbers[x.name]
+        self.m = m = average and self._named_number(average.name, average.m)
+        if average and m:
+            self._leaves |= {x: m for x in numbers if average.is_m(x)}
+            self._leaves |= {x: self._in_terms_of_m(x, k, m) for x, k in average.divisors.items()}
+        for t in self.nodes:  # `np.var` divides by a plain number, which is N or N - ddof
+            if variance_of(t) and t.args[1].weak:
+                shape, axis = t.args[0].args[0].shape, t.args[0].settings["axis"]
+                count = self.count(shape, axis)
+                ddof = math.prod([shape[a] for a in axis]) - t.args[1].value
+                self._leaves[t.args[1]] = self._scalar("subtract", count, ddof) if ddof else count
+
+    def _in_terms_of_m(self, number: Node, k: float, m: NamedNumber) -> Node:
+        """`2 * m` for a divisor of 800, and `-1 / m` for a factor of -0.0025."""
+        is_factor = np.all(abs(number.value) < 1)
+        size = abs(k) if is_factor else k
+        multiple = m if size == 1 else self._scalar("multiply", size, m)
+        value = self._scalar("divide", 1 if k > 0 else -1, multiple) if is_factor else multiple
+        return self.builder.broadcast(value, number.shape)
+
+    def _scalar(self, name: str, *args: Node | float) -> Node:
+        nodes = [x if isinstance(x, Node) else self.builder.number(x) for x in args]
+        return self.builder.make(OPS[name], nodes, (), FLOAT)
 
     def count(self, shape: Shape, axis: Axes) -> Node:
         """How many entries lie along these axes: m, a name such as N, or else the number."""
@@ -325,56 +310,34 @@ class Steps:
         n = math.prod([shape[a] for a in axis])
         if self.m and n == self.m.number and len(axis) == 1:
             return self.m
-        key = tuple([(a - len(shape), shape[a]) for a in axis])
-        if key not in self._counts:
+        if (key := tuple([(a - len(shape), shape[a]) for a in axis])) not in self._made:
             if n < 2 or not (like := self.shaped.get(shape)):
                 return self.builder.number(n)
-            number = self._counts[key] = NamedNumber(self.names.claim("D" if axis[0] else "N"), n)
-            self.names.values[number.name] = self.builder.python_numbers[number] = n
+            self._made[key] = number = self._named_number("D" if axis[0] else "N", n)
             lengths = " * ".join(f"{like.name}.shape[{a}]" for a in axis)
-            is_all = len(axis) > 1 and n == like.size
-            self.sizes[number] = f"{like.name}.size" if is_all else lengths
-        return self._counts[key]
+            self.sizes[number] = f"{like.name}.size" if axis[1:] and n == like.size else lengths
+        return self._made[key]
 
-    @functools.cached_property
-    def shaped(self) -> dict[Shape, Symbol]:
-        """For each shape, the first named tensor that has it."""
-        return {x.symbol.shape: x.symbol for x in reversed(self._steps) if x.named}
-
-    def _name_counts_of_variances(self) -> None:
-        """`np.var` divides the sum of its squares by a plain number, which is N or N - ddof."""
-        for t in self.nodes:
-            if (x := variance_of(t)) and t.args[1].weak:
-                axis = t.args[0].settings["axis"]
-                count = self.count(x.shape, axis)
-                if ddof := math.prod([x.shape[a] for a in axis]) - t.args[1].value:
-                    args = count, self.builder.number(ddof)
-                    count = self.builder.make(OPS["subtract"], args, (), np.dtype(float))
-                self._leaves[t.args[1]] = count
-
-    def _in_terms_of_m(self, number: Node, k: float, m: NamedNumber) -> Node:
-        """`2 * m` for a divisor of 800, and `-1 / m` for a factor of -0.0025."""
-        make = lambda op, x, y: self.builder.make(OPS[op], [x, y], (), np.dtype(float))
-        is_factor = np.all(abs(number.value) < 1)
-        size = abs(k) if is_factor else k
-        multiple = m if size == 1 else make("multiply", self.builder.number(size), m)
-        if is_factor:
-            multiple = make("divide", self.builder.number(1 if k > 0 else -1), multiple)
-        return self.builder.broadcast(multiple, number.shape)
+    # Expressions
 
     def written_formulas(self) -> dict[Node, Node]:
         """The formula of each computed step, as the user wrote it."""
-        nodes: dict[Node, Node] = {}
-        formulas = {}
-        for t in self.naming.nodes:
-            if t.args:
-                nodes[t] = self._apply(as_written(t), nodes)
-                if step := self.step_of.get(t):
-                    formulas[t], nodes[t] = nodes[t], step.symbol
-        return formulas
+        return self._express({t: as_written(t) for t in self.naming.nodes})[1]
 
-    def _apply(self, t: Node, nodes: dict[Node, Node]) -> Node:
-        return self._make(t, [nodes[x] if x.args else self.leaf(x) for x in t.args])
+    def _route(self) -> None:
+        self._routed, formulas = self._express({t: t for t in self.nodes})
+        self.definitions = {self.step_of[t].symbol: formula for t, formula in formulas.items()}
+
+    def _express(self, ops: Mapping[Node, Node]) -> tuple[dict[Node, Node], dict[Node, Node]]:
+        """Each node's expression, where a step is its symbol; and the formulas of the steps."""
+        done: dict[Node, Node] = {}
+        formulas = {}
+        for t, op in ops.items():
+            if op.args:
+                done[t] = self._make(op, [done[x] if x.args else self.leaf(x) for x in op.args])
+                if step := self.step_of.get(t):
+                    formulas[t], done[t] = done[t], step.symbol
+        return done, formulas
 
     def _make(self, t: Node, args: list[Node]) -> Node:
         if op_name(t) in ("identity", "routed"):
@@ -395,31 +358,28 @@ class Steps:
         step = self.step_of.get(x)
         if step and (step.value is x.value or x.weak):
             return step.symbol
-        if x in self._leaves:
-            return self._leaves[x]
-        if graph := self.naming.operands.get(x):
-            read = lambda t, args: self._make(as_written(t), args) if args else self.leaf(t)
-            fold([graph], read, self._leaves, written_args)
-            return self._leaves[graph]
-        if x.weak:
-            return self.builder.number(x.value)
-        if isinstance(x, Plain) and not x.shape:
-            return self.builder.number(x.number)
-        self._leaves[x] = self._new_leaf(x, step, np.asarray(x.value)[()])
+        if x not in self._leaves:
+            self._leaves[x] = self._new_leaf(x, step)
         return self._leaves[x]
 
-    def _new_leaf(self, x: Node, step: Step | None, value: Array) -> Node:
+    def _new_leaf(self, x: Node, step: Step | None) -> Node:
+        if graph := self.naming.operands.get(x):
+            read = lambda t, args: self._make(as_written(t), args) if args else self.leaf(t)
+            return fold([graph], read, self._leaves, written_args)[graph]
+        if x.weak or (isinstance(x, Plain) and not x.shape):
+            return self.builder.number(getattr(x, "number", x.value))
+        value = np.asarray(x.value)[()]
         if step and same_bits(step.value, value):
             return step.symbol
-        if not step and (not value.ndim or _is_uniform(value)):
+        if not step and (not x.shape or _is_uniform(x)):
             number = value.flat[0]
             number = float(number) if self._all_double and value.dtype == float else number
             return self.builder.broadcast(self.builder.number(number), value.shape)
-        if (key := (step, self.builder.share(constant(value)))) not in self._arrays:
+        if (key := (step, self.builder.share(constant(value)))) not in self._made:
             name = self.names.claim(step.symbol.name) if step else self.names.numbered("data")
-            self.names.values[name], self._arrays[key] = value, Symbol(name, value)
-        return self._arrays[key]
+            self.names.values[name], self._made[key] = value, Symbol(name, value)
+        return self._made[key]
 
 
-def _is_uniform(value: Array) -> bool:
-    return value.dtype.kind == "f" and value.size > 0 and bool((value == value.flat[0]).all())
+def _is_uniform(t: Node) -> bool:
+    return t.dtype.kind == "f" and t.size > 0 and bool((t.value == t.value.flat[0]).all())

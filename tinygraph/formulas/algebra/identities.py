@@ -31,7 +31,7 @@ from .normal_form import HIGHEST_POWER
 from .one_hot import EYE, OneHot, is_diagonal, label_axis, one_hot_labels
 from .terms import ONE, UNIT, ZERO, Atom, Product, just
 
-GUARDS = ("equal", "bitwise_and", "survivors")  # how rules single out their special cases
+GUARDS = ("equal", "bitwise_and", "isnan", "survivors")  # how rules single out their special cases
 
 
 class Identities(Linear):
@@ -73,7 +73,7 @@ class Identities(Linear):
         name = op_name(t)
         if name in ("softmax", "log_softmax"):
             self._softmaxes.add((t.shape, t.settings["axis"]))
-        if name and t.dtype.kind == "f":
+        if name and (t.dtype.kind == "f" or name == "where"):
             simple = self._arithmetic(name, t, args) or self._other(name, t, args)
             if simple:
                 return simple

@@ -164,7 +164,8 @@ def _cost(terms: Iterable[Product]) -> int:
 def _collected(terms: Iterable[Product]) -> list[Product]:
     alike: dict[Hashable, Product] = {}
     for term in terms:
-        key = frozenset(term.factors), term.numbers
+        is_guard = not term.factors and abs(term.coefficient) < 1e-4  # as in 1 - A + 1e-20
+        key = frozenset(term.factors), term.numbers, is_guard
         if first := alike.get(key):
             term = first._replace(coefficient=first.coefficient + term.coefficient)
         alike[key] = term
