@@ -141,6 +141,18 @@ J = np.sum(h)
     assert assert_it_gives_the_gradients(d) and r"dE_{ij} = \sum_{t=0}^{4} \sum_{k} [" in d.latex()
 
 
+def test_what_a_turn_hands_back_is_not_the_whole_gradient_of_the_start():
+    program = """
+W, v = new(3, 3), new(3)
+h = start = np.sin(v).named("start")
+for t in range(5):
+    h = np.tanh(W @ h)
+J = np.sum(h) + np.sum(start**2)
+"""
+    d = tg.explain(execute(programs.SETUP + program)["J"])
+    assert r"dh^{(-1)} = dh^{(-1)}_{\mathrm{next}} + 2 \, h^{(-1)}" in lines(d.latex())
+
+
 def test_the_forward_pass_has_the_same_names():
     printed = lines(derivation("LSTM").latex(forward=True))
     assert r"\quad h^{(t)} = o^{(t)} \odot \tanh(c^{(t)})" in printed

@@ -135,11 +135,9 @@ class Textbook:
         first, second = map(self._branch, node.args)
         if not (first and second) or first[0] is not second[0] or first[1] == second[1]:
             return None
-        is_minus = op_name(node) == "subtract"
-        sides = [
-            first[2],
-            self.builder.arithmetic("negative", second[2]) if is_minus else second[2],
-        ]
+        sides = [first[2], second[2]]
+        if op_name(node) == "subtract":
+            sides[1] = self.builder.arithmetic("negative", sides[1])
         return self._make("where", node, first[0], *sides[:: 1 if first[1] else -1])
 
     def _branch(self, node: Node, depth: int = 6) -> tuple[Node, bool, Node] | None:
@@ -203,10 +201,8 @@ class Textbook:
             for second in _readings(node.args[1]):
                 (A, is_transposed, x, on_the_left), (B, other, *same) = first, second
                 if A is B and is_transposed != other and same == [x, on_the_left]:
-                    name, both = (
-                        op_name(node) or "",
-                        [A, self._make("transpose", A, A, axes=(1, 0))],
-                    )
+                    name = op_name(node) or ""
+                    both = [A, self._make("transpose", A, A, axes=(1, 0))]
                     M = self._make(name, A, *both[:: -1 if is_transposed and name != "add" else 1])
                     return self._make("matmul", node, *((M, x) if on_the_left else (x, M)))
         return None

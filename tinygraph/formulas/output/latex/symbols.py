@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ....engine.node import Node, topological_order
 from ....engine.op import Array
 from ...expressions import Symbol
+from ...loops.backward import Variable
 from ...steps import Step
 from ..statements import For, Statement, assignments
 from .layout import POWER, SUMMATION, Math, bracketed
@@ -95,19 +95,24 @@ class Symbols:
 
     def name_gradients(self, block: Sequence[Statement]) -> None:
         """Spell the variables of a backward pass with loops."""
-        suffix, stems = "|".join(_counters(block)), set[Name]()
-        definitions = Counter(x.target.name or "" for x in assignments(block) if x.operator == "=")
-        for name, count in definitions.items():
-            if name in self.gradient_of or not name:
+        suffix = "|".join(_counters(block))
+        targets = dict.fromkeys(x.target for x in assignments(block) if not x.target.args)
+        shown = [self.gradient_of[x.name] for x in targets if x.name in self.gradient_of]
+        # A line for one turn's value, such as dh^(0), takes the stem h.
+        stems = {x._replace(above=re.sub(r"\(.*", "", x.above)) for x in shown if "(" in x.above}
+        own: set[Name] = set()
+        for x in targets:
+            if not isinstance(x, Variable) or x.name in self.gradient_of:
                 continue
-            stem = spelled(re.sub(f"_({suffix})$", "", name[1:]))
-            if count > 1 or stem in stems or name.endswith(("_new", "_all")):
-                # What one turn hands to another may be only part of ∂J/∂h.
-                stem = spelled(name[1:])
-                self.names[name] = stem._replace(base=f"d{stem.base}")
-            else:
-                self.gradient_of[name] = stem
-                stems.add(stem)
+            stem = spelled(re.sub(f"_({suffix})$", "", x.name[1:]))
+            if x.role in ("line", "sum") and stem not in own:
+                self.gradient_of[x.name] = stem
+                own.add(stem)
+            else:  # What one turn hands to another may be only part of ∂J/∂h, and must look so.
+                if (stem := spelled(x.name[1:])) in stems:
+                    is_taken = any(y.name == f"{x.name}_next" for y in targets)
+                    stem = spelled(x.name[1:] + ("_part" if is_taken else "_next"))
+                self.names[x.name] = stem._replace(base=f"d{stem.base}")
 
     def _name_members(
         self, family: Name, members: dict[int, Array], steps: dict[int, Step]
