@@ -160,6 +160,21 @@ def test_type_tests_answer_for_arrays():
     assert tg.record(answers)(V) == answers(V)
 
 
+def test_a_match_statement_sees_an_array():
+    def kind(x):
+        match x:
+            case np.ndarray():
+                return "array", x.__class__ is np.ndarray
+            case np.floating():
+                return "number", x.__class__.__name__
+
+    def kinds(v):
+        return [kind(x) for x in (v, v[0], np.array(v[0]), np.argmax(v))]
+
+    assert tg.record(kinds)(V) == kinds(V)
+    assert tg.parameter(V).__class__ is tg.Tensor
+
+
 def test_math_raises_as_it_does_on_numbers():
     with pytest.raises(ValueError, match=r"domain|positive"):
         tg.record(lambda v: math.log(-v[0]))(V)

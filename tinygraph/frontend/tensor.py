@@ -156,6 +156,14 @@ class Tensor(engine.Tensor):
 
     # NumPy's spellings
 
+    def _class(self) -> type:
+        """To a recorded function it is the array or number that it stands for, as in a `match`."""
+        if not is_recorded(sys._getframe(1)):
+            return type(self)
+        return np.ndarray if self.shape else type(self.node.value)
+
+    __class__ = property(_class, vars(object)["__class__"].__set__)
+
     __array_ufunc__ = dispatch.array_ufunc
     __array_function__ = dispatch.array_function
     __pandas_priority__ = 10_000  # so that `frame * t` comes here, and gets a clear error
