@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Self
 
@@ -13,15 +12,17 @@ import numpy as np
 from ...common.names import is_identifier
 from ...engine.node import Node
 from ...engine.op import Array
-from ...graph.primitive import op_name
+from ...graph.build import constant
+from ...graph.primitive import OPS, op_name
 from ...graph.routed import as_written, history
-from ...ops.basic.indexing import Index, Indices
+from ...ops.basic.indexing import ARRAY, Index, Indices
 from ...source.sites import Site
 from ...source.variables import definitions, loop_around
 from ..algebra.one_hot import OneHot
+from ..expressions import INTEGER, Symbol, evaluate
 from ..steps import Steps
 
-OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.USub: "negative"}
 
 
 class Written(int):
@@ -116,11 +117,13 @@ class IndexNames:
         unknown = [*(variables - known.keys())]
         if not variables or len(unknown) > 1 or not all(_is_fixed(site, x) for x in unknown):
             return False
-        at = lambda n: _value(site.syntax, known | dict.fromkeys(unknown, n))
+        arrays = {name: a for name, x in known.items() if (a := np.asarray(x)).dtype.kind == "i"}
         try:
+            formula = integer_formula(site.syntax)
+            at = lambda n: evaluate(formula, arrays | dict.fromkeys(unknown, np.asarray(n)))
             base, slope = np.broadcast_arrays(values - at(0), at(1) - at(0))
             solution = int(base[slope != 0][0] // slope[slope != 0][0]) if unknown else 0
-            if not np.all(at(solution) == values):
+            if at(solution).ndim > values.ndim or not np.all(at(solution) == values):
                 return False
         except (TypeError, LookupError, ValueError):
             return False
@@ -147,19 +150,22 @@ def _is_fixed(site: Site, name: str) -> bool:
     return is_identifier(name) and len(found) <= 1 and not changes
 
 
-def _value(syntax: ast.AST, variables: Mapping[str, object]) -> Array:
+def integer_formula(syntax: ast.AST) -> Node:
     """Integer arithmetic, and look-ups such as `y[i]`. Anything else is a TypeError."""
+
+    def apply(name: str, *operands: ast.expr, **settings: Index) -> Node:
+        return Node(OPS[name], tuple(map(integer_formula, operands)), (), INTEGER, settings)
+
     match syntax:
         case ast.Constant(int(n)):
-            return np.asarray(n)
-        case ast.Name(name) if (x := np.asarray(variables[name])).dtype.kind == "i":
-            return x
-        case ast.UnaryOp(ast.USub(), operand):
-            return -_value(operand, variables)
-        case ast.BinOp(left, op, right) if type(op) in OPERATORS:
-            return OPERATORS[type(op)](_value(left, variables), _value(right, variables))
+            return constant(n)
+        case ast.Name(name):
+            return Symbol(name, constant(0))
+        case ast.UnaryOp(op, x) if type(op) in OPERATORS:
+            return apply(OPERATORS[type(op)], x)
+        case ast.BinOp(x, op, y) if type(op) in OPERATORS:
+            return apply(OPERATORS[type(op)], x, y)
         case ast.Subscript(table, key):
             keys = key.elts if isinstance(key, ast.Tuple) else [key]
-            if (whole := _value(table, variables)).ndim == len(keys):
-                return whole[tuple([_value(x, variables) for x in keys])]
+            return apply("getitem", table, *keys, index=(ARRAY,) * len(keys))
     raise TypeError

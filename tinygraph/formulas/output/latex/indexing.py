@@ -20,8 +20,8 @@ from ....graph.build import constant, is_constant, joint_shape
 from ....graph.primitive import OPS, Primitive, facts, op_name
 from ....graph.rewrite import fold
 from ....ops.basic.indexing import Index, join_index
-from ...expressions import FLOAT, Symbol
-from ..indices import Written, without_ellipsis
+from ...expressions import FLOAT
+from ..indices import Written, integer_formula, without_ellipsis
 from .conforming import has_mask, is_whole, moves_unit_axes, transposed, with_columns
 from .names import escaped
 
@@ -42,7 +42,6 @@ NOTATION = {
         ("dots", r"\ldots"),
     ]
 }
-OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "times"}
 ZERO, ONE = constant(0), constant(1)
 
 
@@ -287,21 +286,7 @@ def _is_named(n: object) -> bool:
 
 def integer(n: int | str) -> Node:
     """A number, or an index as Python has it, such as `i * stride + K` or `y[i]`."""
-    return constant(n) if type(n) is int else _from_syntax(ast.parse(str(n), mode="eval").body)
-
-
-def _from_syntax(syntax: ast.expr) -> Node:
-    match syntax:
-        case ast.Constant(int(n)):
-            return constant(n)
-        case ast.UnaryOp(ast.USub(), x):
-            return scalar("negative", _from_syntax(x))
-        case ast.BinOp(x, op, y) if type(op) in OPERATORS:
-            return scalar(OPERATORS[type(op)], _from_syntax(x), _from_syntax(y))
-        case ast.Subscript(table, key):
-            items = key.elts if isinstance(key, ast.Tuple) else [key]
-            return scalar("entry", *map(_from_syntax, [table, *items]))
-    return Symbol(ast.unparse(syntax), ZERO)
+    return constant(n) if type(n) is int else integer_formula(ast.parse(str(n), mode="eval").body)
 
 
 def _linear(*terms: tuple[int, Node]) -> Node:
