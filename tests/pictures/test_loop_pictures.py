@@ -168,7 +168,7 @@ def random_loop(seed):
 def test_every_step_of_a_random_loop_has_a_card_and_every_use_an_arrow(seed):
     drawing = tg.draw(random_loop(seed), max_steps=[None, 5][seed % 2])
     plan = drawing.plan
-    assert len(cards(drawing)) == len(plan.cards())
+    assert len(cards(drawing)) == len(plan.ids)
     for step in drawing.captions.steps:
         user = plan.card_of[step]
         assert user in plan.ids

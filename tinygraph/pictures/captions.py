@@ -16,7 +16,7 @@ from ..formulas.expressions import Symbol
 from ..formulas.output.statements import Assign, in_place, lines_of, with_temporaries
 from ..formulas.output.text import Style, code
 from ..formulas.steps import Step
-from ..graph.build import call, constant, is_constant, with_args
+from ..graph.build import call, constant, is_constant
 from ..graph.primitive import OPS, op_name
 from ..graph.rewrite import rewrite
 from ..graph.routed import Routed
@@ -31,7 +31,7 @@ MOST_OPS = 100
 LINES = 5  # statements on a card
 WRITES = ("scatter", "setitem", "setitems")
 TERMS = 8  # a long sum of more shows its first term, and their number
-ITEM = r"[\w′]+(?:\[[^][]*\])*"
+ITEM = r"[\w′″]+(?:\[[^][]*\])*"
 LIST = re.compile(rf"(?<=\[)((?:{ITEM}, ){{2}})(?:{ITEM}, ){{4,}}(?={ITEM}\])")  # of seven or more
 
 
@@ -88,15 +88,15 @@ class Captions:
         lines = [line for line in lines if line != f"{name} = {name}"] or lines
         return "\n".join(lines if len(lines) <= LINES else [*lines[:2], "⋮", lines[-1]])
 
-    def forward(self, step: Step, brief: bool = False) -> str:
+    def forward(self, step: Step) -> str:
         """`Z1 = W1 @ X + b1`, or the bare name of an input."""
         if step.forward is None:
             return self.name(step)
-        return f"{self.name(step)} = {self.formula(self.forward_formula(step), brief)}"
+        return f"{self.name(step)} = {self.formula(self.forward_formula(step))}"
 
-    def backward(self, step: Step, brief: bool = False) -> str:
+    def backward(self, step: Step) -> str:
         """`dW1 = dZ1 @ X.T / m`."""
-        return f"d{self.name(step)} = {self.formula(self.gradient_formula(step), brief)}"
+        return f"d{self.name(step)} = {self.formula(self.gradient_formula(step))}"
 
     def forward_formula(self, step: Step) -> Node:
         """As it was written. A call of the user's own `softmax` or `sigmoid` stays a call."""
@@ -106,7 +106,7 @@ class Captions:
             reads = {x for x in topological_order([route]) if x in step.by_symbol}
             is_call = step.node.place[0].co_name.strip("_") == op_name(route)
             if is_call and reads == {x.symbol for x in step.inputs}:
-                return _as_meant(route)
+                return route
         return rewrite([step.forward], _as_meant)[0]
 
     def gradient_formula(self, step: Step) -> Node:
@@ -143,12 +143,8 @@ def _entries_written(whole: Node, formula: Node) -> tuple[Node, list[Assign]]:
 
 
 def _as_meant(node: Node) -> Node:
-    """Without the 0 that Python's `sum` starts from, `np.squeeze`, and the shift in a softmax."""
+    """Without the 0 that Python's `sum` starts from, and without `np.squeeze`."""
     name, args = op_name(node), node.args
     if name == "reshape" and not node.shape and args[0].op:
         return args[0]
-    if name == "softmax" and op_name(args[0]) == "subtract":
-        x, shift = args[0].args
-        if op_name(shift) == "max" and shift.args == (x,) and shift.settings.get("keepdims"):
-            return with_args(node, [x]) if shift.settings["axis"] == node.settings["axis"] else node
     return args[1] if name == "add" and args[0].weak and args[0].value == 0 else node

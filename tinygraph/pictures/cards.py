@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
 from collections.abc import Sequence
 
@@ -12,10 +11,9 @@ from ..engine.op import Array
 from ..formulas.steps import Step
 from . import numbers
 from .captions import WHERE, Captions
-from .folding import Fold, Repeat, steps_of
+from .folding import Card, Frame, StandIn
 from .indexed import Formula, Indexed
 from .lettering import LARGE, MONOSPACE, WIDTH, table, text, wrapped
-from .loops import Frame, Turns
 
 # Blue, grey and orange stay apart without colour vision, and no meaning rests on colour alone.
 INK, FAINT, BORDER = "#16202a", "#4d5966", "#8593a1"
@@ -41,18 +39,15 @@ CHARTED = 30  # a gradient that changes by this factor along a loop is charted
 
 
 def step_label(
-    formulas: Indexed, card: Step | Turns, show: str, mark: tuple[str, str] | None, part_id: str
+    formulas: Indexed, card: Card, show: str, mark: tuple[str, str] | None, part_id: str
 ) -> str:
     """`part_id` names the gradient's part of the SVG, which the step-through page reveals."""
-    captions, steps = formulas.captions, steps_of(card)
-    if isinstance(card, Turns) and card.in_place:
-        steps = steps[-1:]
+    captions, steps = formulas.captions, card.steps[-1:] if card.in_place else card.steps
     if show == "backward":
-        rows = _formula(Formula(formulas.name(card)), INK)
+        rows = _formula(Formula(card.name), INK)
         rows += [text(_shapes(steps), FAINT)] if np.ndim(steps[0].value) else []
     else:
-        rows = _formula(formulas.forward(card), INK)
-        rows += _values(steps, len(steps) < len(steps_of(card)))
+        rows = _formula(formulas.forward(card), INK) + _values(steps, card.in_place)
     # A mistake comes first, and then what the gradient should be.
     verdict, is_wrong = _verdict(*mark) if mark else [], bool(mark and mark[0] == "wrong")
     rows += verdict if is_wrong else []
@@ -60,44 +55,36 @@ def step_label(
         formula = formulas.backward(card)
         below = [text("should be", GRADIENT_INK)] if is_wrong else []
         below += _formula(formula, GRADIENT_INK)
-        if isinstance(card, Turns) and lines[1:]:
-            below += _gradients(formulas, card, lines, formula.text)
+        if lines[1:]:
+            below += _gradients(captions, card, lines, formula.text)
         elif captions.ailments.get(lines[0]) != "cancels":
             below += _gradient(captions, lines[0], formula.text)
         rows.append(_gradient_part(below + _badges(captions, lines), part_id))
     return _label(rows if is_wrong else rows + verdict)
 
 
-def fold_label(formulas: Indexed, fold: Fold, show: str, part_id: str) -> str:
+def fold_label(captions: Captions, steps: list[Step], show: str, part_id: str) -> str:
     """Says what is folded, and charts how the gradient changes across it."""
-    steps = fold.steps
-    rows = _formula(
-        Formula(f"{len(steps):,} {'steps' if steps[0].inputs else 'inputs'} folded"), INK
-    )
-    rows.append(text(f"{formulas.name(steps[0])} … {formulas.name(steps[-1])}", FAINT))
+    what = "steps" if steps[0].inputs else "inputs"
+    rows = _formula(Formula(f"{len(steps):,} {what} folded"), INK)
+    rows.append(text(f"{captions.name(steps[0])} … {captions.name(steps[-1])}", FAINT))
     lines = [step for step in steps if step.gradient is not None]
     if lines and show != "forward":
-        below = [*_chart(formulas, lines), *_badges(formulas.captions, lines)]
-        rows.append(_gradient_part(below, part_id))
+        rows.append(_gradient_part(_chart(captions, lines) + _badges(captions, lines), part_id))
     return _label(rows)
 
 
-def repeat_label(formulas: Indexed, card: Repeat) -> str:
-    if carry := card.carry:
-        initial = ", ".join(formulas.captions.formula(x, brief=True) for x in carry.initial[:2])
-        return _label(_formula(Formula(carry.name, [f"at first {initial}"] * bool(initial)), INK))
-    names = [formulas.name(step) for step in card.steps[:4]] + ["…"] * (len(card.steps) > 4)
-    return _label(_formula(Formula(", ".join(names), ["again"]), INK))
+def stand_in_label(captions: Captions, card: StandIn) -> str:
+    initial = ", ".join(captions.formula(x, brief=True) for x in card.initial[:2])
+    remarks = [f"at first {initial}"] if initial else [] if card.frame else ["again"]
+    return _label(_formula(Formula(card.name, remarks), INK))
 
 
 def frame_label(frame: Frame) -> str:
     counters = {x.name: x.values for card in reversed(frame.cards) for x in card.counters}
-    ends = {
-        name: sorted([x.min(), x.max()], reverse=bool(x[0] > x[-1])) for name, x in counters.items()
-    }
-    ranges = ", ".join(f"{name} = {first} … {last}" for name, (first, last) in ends.items())
-    count = min(len(card.steps) for card in frame.cards if card.steps[0].inputs)
-    return _label([text(f"{count:,} times, for {ranges}", LOOP, LARGE, bold=True)])
+    ends = lambda x: (x.min(), x.max()) if x[0] <= x[-1] else (x.max(), x.min())
+    ranges = ", ".join("{} = {} … {}".format(name, *ends(x)) for name, x in counters.items())
+    return _label([text(f"{frame.turns:,} times, for {ranges}", LOOP, LARGE, bold=True)])
 
 
 def _label(rows: list[str]) -> str:
@@ -147,13 +134,13 @@ def _gradient(captions: Captions, step: Step, formula: str) -> list[str]:
     return _numbers(gradient, GRADIENT_INK, gradient=True, in_full=in_full)
 
 
-def _gradients(formulas: Indexed, card: Turns, lines: list[Step], formula: str) -> list[str]:
+def _gradients(captions: Captions, card: Card, lines: list[Step], formula: str) -> list[str]:
     """What is handed from turn to turn gets a chart, if its gradient grows or shrinks much."""
-    gradients = [formulas.captions.gradient(step) for step in lines]
+    gradients = [captions.gradient(step) for step in lines]
     sizes = [*map(numbers.rms, gradients)]
-    is_carried = any(x.source is card for x in card.frame.all_carries)
+    is_carried = card.frame and any(x.family is card.family for x in card.frame.carried.values())
     if is_carried and not max(sizes) <= CHARTED * min(sizes):
-        return _chart(formulas, lines)
+        return _chart(captions, lines)
     if not np.ndim(gradients[-1]):
         ends = _ends([*map(np.sum, gradients)], 4)
         return [] if formula.endswith(f" = {ends}") else [text(ends, GRADIENT_INK)]
@@ -163,7 +150,8 @@ def _gradients(formulas: Indexed, card: Turns, lines: list[Step], formula: str) 
 def _numbers(x: Array, color: str, gradient: bool, in_full: bool = True) -> list[str]:
     if not np.ndim(x):
         return [text(numbers.number(float(x), 4), color, LARGE)]
-    rows = numbers.entries(x) if in_full and numbers.is_small(x) else []
+    is_shown = in_full and x.size and numbers.is_small(x)
+    rows = [[*map(numbers.number, row)] for row in np.atleast_2d(x)] if is_shown else []
     if len(rows) > 1 and len(rows[0]) > 1:
         width = max(len(n) for row in rows for n in row)
         grid = [text(" ".join(n.rjust(width) for n in row), color, face=MONOSPACE) for row in rows]
@@ -200,21 +188,18 @@ def ailments_of(captions: Captions, steps: Sequence[Step]) -> list[str]:
     return [ailment for ailment in BADGES if ailment in found]
 
 
-def _chart(formulas: Indexed, steps: Sequence[Step]) -> list[str]:
+def _chart(captions: Captions, steps: Sequence[Step]) -> list[str]:
     """Bars for the last step, the first, and some between."""
     picks = np.linspace(len(steps) - 1, 0, len(steps) if len(steps) <= BARS + 2 else BARS).round()
     steps = [steps[int(k)] for k in picks]
-    sizes = [numbers.rms(formulas.captions.gradient(step)) for step in steps]
-    logs = [math.log10(size) for size in sizes if 0 < size < math.inf] or [0]
-    low = min(min(logs) - 0.5, max(logs) - 3)  # three decades at least, so that level looks level
-    rows = []
-    for step, size in zip(steps, sizes):
+    sizes, rows = [numbers.rms(captions.gradient(step)) for step in steps], []
+    for step, size, length in zip(steps, sizes, numbers.bar_lengths(sizes)):
         bar = ""
-        if 0 < size < math.inf:
-            width = max(2, round(BAR_WIDTH * (math.log10(size) - low) / (max(logs) - low)))
+        if length:
+            width = max(2, round(BAR_WIDTH * length))
             bar = f'<td width="{width}" bgcolor="{BACKWARD}"></td>'
             bar = table([f'{bar}<td width="{BAR_WIDTH + 1 - width}"></td>'], padding=0)
-        name, value = f"d{formulas.name(step)}", numbers.number(size, 2)
+        name, value = f"d{captions.name(step)}", numbers.number(size, 2)
         rows.append(
             f'{text(name, GRADIENT_INK)}<td cellpadding="3">{bar}</td>{text(value, GRADIENT_INK)}'
         )

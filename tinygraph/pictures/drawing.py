@@ -9,12 +9,12 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from ..common.messages import describe
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from ..formulas.derivation import Derivation
 from ..formulas.naming.naming import Naming
 from ..frontend.interpreter import mode
 from ..frontend.tensor import Tensor
-from ..graph.routed import written_args
+from ..graph.routed import history
 from .captions import Captions
 from .folding import plan
 from .indexed import Indexed
@@ -28,6 +28,7 @@ from .render import render
 FORMATS = ("svg", "png", "pdf", "dot", "html")
 SHOW = ("both", "forward", "backward")
 STEPS, MAX_STEPS = 30, 200  # the computed steps that are drawn unfolded: by default, and at most
+FEW = 10  # computed steps; so few are not framed, unless the turns share a parameter
 MAX_TENSORS = 20_000
 
 Mark = tuple[str, str]  # a status, and a note
@@ -84,7 +85,12 @@ class Drawing:
         if unknown := [status for status, _ in marked.values() if status not in STATUSES]:
             raise ValueError(f"a mark must be one of {STATUSES}, not {unknown[0]!r}")
 
-        _check_size(J)
+        if sum(not x.weak for x in history([J.node])) >= MAX_TENSORS:
+            raise ValueError(
+                f"the graph of {describe(J)} is too large to draw: it has more than "
+                f"{MAX_TENSORS:,} tensors. Draw fewer layers or time steps, or start from a later "
+                "tensor h with tg.parameter(h.value)"
+            )
         naming = Naming(J.node)
         loops = repetitions(naming)
         # Nearly every result is assigned to a variable, so that name alone changes nothing.
@@ -107,12 +113,13 @@ class Drawing:
         ailments = self.captions.ailments if show != "forward" else {}
         spoiled = [step for step, ailment in ailments.items() if ailment in ("NaN", "infinite")]
         focus = next(iter(wrong + spoiled), None)
-        fits = max_steps and sum(bool(step.inputs) for step in derivation.steps) <= max_steps
-        frames = Frames(self.captions)
-        for loop in [] if fits else loops:
-            frames.add(loop, focus, always=bool(max_steps))
-        self.plan = plan(derivation.steps, frames.all, max_steps or STEPS, focus)
+        size, frames = sum(bool(step.inputs) for step in derivation.steps), Frames(self.captions)
+        for x in loops:
+            shares = any(weight.requires_grad for weight in x.loop.invariant.values())
+            if size > (max_steps or (0 if shares else FEW)):
+                frames.add(x, focus)
         self.formulas = Indexed(frames)
+        self.plan = plan(self.formulas.card_of, max_steps or STEPS, focus)
         self.graph = digraph(self.formulas, self.plan, show, verdicts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -137,7 +144,7 @@ class Drawing:
 
     def __repr__(self) -> str:
         name = self.captions.name(self.captions.steps[-1])
-        return f'<Drawing of {name}, {len(self.plan.cards())} cards: see it with .save("x.svg")>'
+        return f'<Drawing of {name}, {len(self.plan.ids)} cards: see it with .save("x.svg")>'
 
 
 def format_of(path: Path) -> str:
@@ -146,21 +153,3 @@ def format_of(path: Path) -> str:
         endings = ", ".join(f".{ending}" for ending in FORMATS)
         raise ValueError(f"cannot tell the format of {str(path)!r}: end it in one of {endings}")
     return format
-
-
-def _check_size(J: Tensor) -> None:
-    """The search gives up as soon as the graph is known to be too large."""
-    found: set[Node] = set()
-
-    def counted(node: Node) -> bool:
-        if not node.weak:
-            found.add(node)
-        if len(found) >= MAX_TENSORS:
-            raise ValueError(
-                f"the graph of {describe(J)} is too large to draw: it has more than "
-                f"{MAX_TENSORS:,} tensors. Draw fewer layers or time steps, or start from a later "
-                "tensor h with tg.parameter(h.value)"
-            )
-        return not node.weak
-
-    topological_order([J.node], counted, written_args)

@@ -18,10 +18,9 @@ from . import cards
 from .ailments import DRIFT
 from .captions import Captions
 from .cards import BACKWARD, FORWARD
-from .folding import Card, Fold, Plan, Repeat, steps_of
+from .folding import Card, Fold, Frame, Plan, StandIn
 from .indexed import Indexed
 from .lettering import FONT, table, text
-from .loops import Frame, Turns
 
 STATUSES = ("wrong", "inherited", "right")  # the gravest first
 
@@ -31,8 +30,8 @@ Marks = Mapping[Step, tuple[str, str]]
 def node_ids(plan: Plan) -> dict[Card, str]:
     """A card goes by its tensor's name if that is a plain word, so that users can restyle it."""
     ids = {}
-    for i, card in enumerate(plan.cards()):
-        name = card.key[1:] if isinstance(card, Step) else ""
+    for i, card in enumerate(plan.ids):
+        name = card.steps[0].key[1:] if type(card) is Card and not card.frame else ""
         ids[card] = name if re.fullmatch(r"\w{1,60}", name) else f"card {i}"
     return ids
 
@@ -88,15 +87,15 @@ def _frames(plan: Plan) -> dict[Card, Frame | None]:
     """The loop around each card. An input that only one loop reads goes inside it."""
     starts: dict[Frame | None, int] = {}
     for card in plan.sources:
-        starts[_frame(card)] = max(starts.get(_frame(card), 0), plan.column[card])
+        starts[card.frame] = max(starts.get(card.frame, 0), plan.column[card])
     readers = collections.defaultdict(set)
     for card, sources in plan.sources.items():
         # But what the first turn starts from stays before the frame, if it can.
-        is_entrance = isinstance(card, Repeat) and plan.column[card] == starts[_frame(card)]
+        is_entrance = isinstance(card, StandIn) and plan.column[card] == starts[card.frame]
         for source in sources:
-            readers[source].add(None if is_entrance else _frame(card))
+            readers[source].add(None if is_entrance else card.frame)
     inside = {x: at.pop() for x, at in readers.items() if x not in plan.sources and len(at) == 1}
-    return {card: _frame(card) or inside.get(card) for card in plan.ids}
+    return {card: card.frame or inside.get(card) for card in plan.ids}
 
 
 def _add_frames(
@@ -134,18 +133,12 @@ def _add_columns(graph: graphviz.Digraph, columns: list[list[str]]) -> None:
                     column.node(member)
 
 
-def _frame(card: Card) -> Frame | None:
-    if isinstance(card, Repeat) and card.carry:
-        return card.carry.source.frame
-    return card.frame if isinstance(card, Turns) else None
-
-
 def _is_array(card: Card) -> bool:
-    return np.ndim(steps_of(card)[-1].value) > 0
+    return np.ndim(card.steps[-1].value) > 0
 
 
 def _has_gradient(card: Card) -> bool:
-    return any(step.gradient is not None for step in steps_of(card))
+    return any(step.gradient is not None for step in card.steps)
 
 
 def _beside(card: Card, sources: list[Card], plan: Plan, uses: Mapping[Card, int]) -> list[Card]:
@@ -154,11 +147,11 @@ def _beside(card: Card, sources: list[Card], plan: Plan, uses: Mapping[Card, int
     # A weight stays beside its layer, even if a penalty in the loss reads it too.
     penalised = {x for x in last if _has_gradient(x)} if card is not result else set()
     own = [x for x in sources if x not in plan.sources and uses[x] == 1 + (x in penalised)]
-    own = [x for x in own if _frame(x) is _frame(card) or isinstance(x, Step)]
-    if isinstance(card, Repeat):
+    own = [x for x in own if x.frame is card.frame or (type(x) is Card and not x.frame)]
+    if isinstance(card, StandIn):
         return []
-    if not (any(map(_is_array, sources)) or _frame(card)):
-        return [x for x in own if isinstance(x, Repeat)]
+    if not (any(map(_is_array, sources)) or card.frame):
+        return [x for x in own if isinstance(x, StandIn)]
     if len(own) == len(sources) and own:  # the first step: its data starts the row
         own.remove(next((x for x in own if not _has_gradient(x)), own[0]))
     return sorted(own, key=lambda x: not _has_gradient(x))[:2]
@@ -179,13 +172,13 @@ def _arrows(show: str, flows: bool, reverse: bool) -> dict[str, str]:
 
 
 def _node(formulas: Indexed, card: Card, show: str, marks: Marks, part_id: str) -> dict[str, str]:
-    captions, steps, dashed = formulas.captions, steps_of(card), "rounded,filled,dashed"
+    captions, steps, dashed = formulas.captions, card.steps, "rounded,filled,dashed"
     kind = "step" if steps[0].inputs else "parameter" if steps[0].is_parameter else "data"
     if isinstance(card, Fold):
-        label = cards.fold_label(formulas, card, show, part_id)
+        label = cards.fold_label(captions, steps, show, part_id)
         return {"label": label, "fillcolor": cards.FILLS["step"], "style": dashed}
-    if isinstance(card, Repeat):
-        label = cards.repeat_label(formulas, card)
+    if isinstance(card, StandIn):
+        label = cards.stand_in_label(captions, card)
         return {"label": label, "fillcolor": cards.FILLS[kind], "style": dashed}
 
     found = [marks[step] for step in reversed(steps) if step in marks]
@@ -213,7 +206,7 @@ def notes(captions: Captions, plan: Plan, show: str) -> list[str]:
     else:
         found += derivation.notes
         if any(step.scaled for step in derivation.lines):  # then the first note is the one on m
-            if plan.frames:
+            if any(card.frame for card in plan.ids):
                 found[0] = re.sub(
                     r"^.*? (are|is) ", "Gradients that have a part for each example are ", found[0]
                 )
@@ -234,10 +227,10 @@ def notes(captions: Captions, plan: Plan, show: str) -> list[str]:
     if numbers := [f"{x.name} = {x.number:.4g}" for x in named if isinstance(x, NamedNumber)]:
         found.append(f"{', '.join(numbers)}.")
     if folds := [card for card in plan.sources if isinstance(card, Fold)]:
-        computed = sum(len(steps_of(card)) for card in plan.sources if not isinstance(card, Repeat))
+        computed = sum(len(card.steps) for card in plan.sources if not isinstance(card, StandIn))
         folded = sum(len(fold.steps) for fold in folds)
         found.append(f"A long graph: {folded:,} of its {computed:,} steps are folded.")
-    if any(isinstance(card, Repeat) and not card.carry for card in plan.cards()):
+    if any(isinstance(card, StandIn) and not card.frame for card in plan.ids):
         found.append("An input marked “again” has one card, whose gradient sums all its uses.")
     return found
 

@@ -1,6 +1,6 @@
 """The steps that repeat, as the turns of a loop or the layers of a network do.
 
-Each step of the body becomes one card, `Turns`, whose tensors are named by index: h[1], h[2], ...
+Each step of the body becomes one card, whose tensors are named by index: h[1], h[2], ...
 """
 
 from __future__ import annotations
@@ -8,15 +8,13 @@ from __future__ import annotations
 import collections
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from ..engine.node import Node, topological_order
-from ..engine.op import Array
 from ..formulas.loops.counters import Column, Counter, Counters, Others, within
-from ..formulas.loops.families import NUMBER, Families, Item, common_name, flattened
+from ..formulas.loops.families import NUMBER, Families, common_name, flattened
 from ..formulas.loops.finding import shared_weights, with_other_turns
 from ..formulas.naming.naming import Naming
 from ..formulas.output.indices import indices_of, integers
@@ -26,9 +24,9 @@ from ..graph.primitive import op_name
 from ..graph.routed import as_written, written_args
 from ..source.sites import place_key
 from .captions import Captions
+from .folding import Card, Frame, StandIn
 
 LEAST = 3  # turns; two layers are drawn as they are
-FEW = 10  # computed steps; so few are drawn as they are, unless the turns share a parameter
 OPS_PER_CARD = 20
 
 
@@ -84,62 +82,6 @@ def is_written_out(loop: Loop) -> bool:
     return place_key(loop.body[0].place) != place_key(loop.iterations[1][0].place)
 
 
-@dataclass(eq=False)
-class Turns:
-    """One card for the same step in every turn. The arrays have an entry for each of its steps."""
-
-    steps: list[Step]
-    counters: list[Counter]
-    turns: Array  # of the outermost loop, from 0
-    item: Item  # its name: h[t]
-    in_place: bool = False  # a running sum, or an array that is filled: it goes without an index
-    frame: Frame = field(init=False)
-
-    def only(self, which: Sequence[int] | Array) -> Turns:
-        counters = [x._replace(values=x.values[which]) for x in self.counters]
-        steps = [self.steps[k] for k in which]
-        return Turns(steps, counters, self.turns[which], self.item, self.in_place)
-
-
-class Carry(NamedTuple):
-    """What a turn reads of `source` from an earlier one. The first turns read `initial`."""
-
-    source: Turns
-    name: str  # h[t-1]
-    initial: tuple[Node, ...]  # as formulas
-
-
-class Frame:
-    """A loop's cards: its steps, and the inputs of which each turn has its own."""
-
-    def __init__(self, cards: list[Turns]) -> None:
-        self.cards = cards
-        self.carries: dict[Turns, list[Carry]] = {}  # by the card that reads them
-        earlier = {x: card for card in cards for x in card.steps[:-1] if x.inputs}
-        for card in cards:
-            card.frame = self
-            inputs = [x for x in card.steps[-1].inputs if x in earlier]
-            self.carries[card] = [_carry(card, earlier[x], x) for x in inputs]
-        self.all_carries = [x for carries in self.carries.values() for x in carries]
-
-
-def _carry(user: Turns, source: Turns, read: Step) -> Carry:
-    """`read` is the step of `source` that the last step of `user` reads."""
-    family, own = source.item.family, {x.name: x.values for x in user.counters}
-    key = next(key for key, x in family.members.items() if x is read.symbol)
-    # An inner loop's counter is fixed, for a reader outside that loop.
-    counters = [own.get(name, np.zeros(len(user.steps), int)) for name in family.counters]
-    shifts = [n - values[-1] for n, values in zip(key, counters)]
-    index = [
-        f"{name}{shift:+}".removesuffix("+0") if name in own else shift
-        for name, shift in zip(family.counters, shifts)
-    ]
-    members = [family.members.get(tuple(x)) for x in (np.transpose(counters) + shifts).tolist()]
-    inside = {step.symbol for step in source.steps}
-    initial = itertools.takewhile(lambda x: isinstance(x, Node) and x not in inside, members)
-    return Carry(source, family.item(index), tuple(initial))  # type: ignore[arg-type]
-
-
 class Frames:
     """Makes the frames of a picture, and gives their steps the names that it shows: h[3]."""
 
@@ -148,49 +90,87 @@ class Frames:
         self.index_names = captions.derivation.textbook.index_names
         self.counters = Counters(self.index_names)
         self.families = Families(self.graph, self.index_names, self._claim, space="")
-        self.all: list[Frame] = []
+        self._framed: dict[Step, Card] = {}
         self._by_name = {captions.name(step): step.node for step in captions.steps}
         self._own: set[Node] = set()  # of the loop at hand, whose names its families may have
 
-    def add(self, repetition: Repetition, focus: Step | None, always: bool) -> None:
-        """If the loop is worth folding, or `always`. The turns around `focus` stay outside."""
-        steps, loop = self.captions.steps, repetition.loop
-        shares = any(x.requires_grad for x in loop.invariant.values())
-        if not (always or shares or sum(bool(step.inputs) for step in steps) > FEW):
-            return
-        count, starts = len(loop.iterations), [x.initial for x in loop.carried.values()]
+    def cards(self) -> dict[Step, Card]:
+        """The card of every step, in forward order."""
+        name = self.captions.name
+        return {x: self._framed.get(x) or Card([x], name(x)) for x in self.captions.steps}
+
+    def add(self, repetition: Repetition, focus: Step | None) -> None:
+        """Frame the loop, but for the turns around `focus`."""
+        loop, count = repetition.loop, len(repetition.turns)
+        starts = [x.initial for x in loop.carried.values()]
         self._own = set(itertools.chain(*loop.iterations, *loop.inputs.values(), *starts))
-        cards = [*self._computed(repetition, [], count)]
+        cards = [*self._computed(repetition, [])]
         cards += [x for card in cards for x in self._inputs(card)]
 
         readers = self.captions.users[focus] if focus else []
         # What every turn reads is drawn anyway. Any other focus is shown with its neighbours.
         near = {focus, *readers, *focus.inputs} if focus and len(readers) < LEAST else {focus}
-        apart = {turn for x in cards for step, turn in zip(x.steps, x.turns) if step in near}
+        apart = {
+            k * count // len(x.steps) for x in cards for k, y in enumerate(x.steps) if y in near
+        }
         for is_apart, group in itertools.groupby(range(count), apart.__contains__):
             if len(turns := [*group]) >= LEAST and not is_apart:
-                parts = [x.only(np.flatnonzero(np.isin(x.turns, turns))) for x in cards]
-                self.all.append(Frame([x for x in parts if x.steps]))
-        self._rename(cards)
+                self._frame(cards, turns, count)
+        for card in cards:
+            self._rename(card)
 
-    def _computed(self, part: Repetition, outer: list[Counter], count: int) -> Iterator[Turns]:
+    def _frame(self, cards: list[Card], turns: list[int], count: int) -> None:
+        """A frame for some of the loop's `count` turns. An input goes with its first use."""
+        frame = Frame(len(turns))
+        for card in cards:
+            each = len(card.steps) // count
+            which = range(turns[0] * each, (turns[-1] + 1) * each)
+            first = {card.steps[k]: k for k in reversed(which) if card.steps[k] not in self._framed}
+            if first:
+                frame.cards.append(part := card.only(sorted(first.values())))
+                part.frame = frame
+                self._framed |= dict.fromkeys(first, part)
+        earlier = {x: card for card in frame.cards for x in card.steps[:-1] if x.inputs}
+        for card in frame.cards:
+            for x in earlier.keys() & card.steps[-1].inputs - frame.carried.keys():
+                frame.carried[x] = self._stand_in(card, earlier[x], x)
+
+    def _stand_in(self, user: Card, source: Card, read: Step) -> StandIn:
+        """`h[t-1]`, where `read` is the step of `source` that the last step of `user` reads."""
+        family, key = self.families.places[read.symbol][0]
+        own = {x.name: x.values for x in user.counters}
+        # To a reader outside an inner loop, that loop's counter is a fixed number.
+        counters = [own.get(name, np.zeros(len(user.steps), int)) for name in family.counters]
+        shifts = [n - values[-1] for n, values in zip(key, counters)]
+        index = [
+            f"{name}{shift:+}".removesuffix("+0") if name in own else shift
+            for name, shift in zip(family.counters, shifts)
+        ]
+        inside = {step.symbol for step in source.steps}
+        members = [family.members.get(tuple(x)) for x in (np.transpose(counters) + shifts).tolist()]
+        initial = dict.fromkeys(x for x in members if isinstance(x, Node) and x not in inside)
+        name, frame = family.item(index), source.frame
+        return StandIn(source.steps, name, frame, family, (), source.in_place, tuple(initial))
+
+    def _computed(self, part: Repetition, outer: list[Counter]) -> Iterator[Card]:
         """The cards of the loop's own steps, and then those of its inner loops."""
-        step_of, families = self.graph.step_of, self.families
+        step_of = self.graph.step_of
         counters = within(outer, self._counters(part, outer))
         shape = np.broadcast_shapes(*[x.values.shape for x in counters])
-        turns = np.arange(count).repeat(len(part.turns) // count)
         for nodes, word in part.columns():
             if all(x in step_of for x in nodes):
                 steps = [step_of[x] for x in nodes]
                 table, flat = flattened(np.reshape([x.symbol for x in steps], shape), counters)
-                item = families.add(table, flat, word)
-                yield Turns(steps, flat, turns, item, self._is_updated_in_place(steps))
+                family, keys = self.families.add(table, flat, word)
+                in_place = self._is_updated_in_place(steps)
+                name = family.name if in_place else family.item(keys)
+                yield Card(steps, name, None, family, flat, in_place)
         for inner in part.inner:
-            yield from self._computed(inner, counters, count)
+            yield from self._computed(inner, counters)
         for i, k in part.loop.carried:  # what the loop starts from joins its family, as h[-1]
             read = [written_args(turn[i])[k] for turn in part.turns]
             if read[-1] in step_of:
-                families.find(np.reshape([*map(self.graph.expression, read)], shape), counters)
+                self.families.find(np.reshape([*map(self.graph.expression, read)], shape), counters)
 
     def _counters(self, part: Repetition, outer: list[Counter]) -> list[Counter]:
         loop, step_of = part.loop, self.graph.step_of
@@ -221,7 +201,7 @@ class Frames:
         if all(len(row) == len(sources) for row in rows):
             yield from zip(sources, np.transpose(rows))
 
-    def _inputs(self, card: Turns) -> Iterator[Turns]:
+    def _inputs(self, card: Card) -> Iterator[Card]:
         """The leaves of which each turn reads its own, such as W[l] and x[t]."""
         families, shared = self.families, set.intersection(*[set(x.inputs) for x in card.steps])
         is_new = lambda x: not (x.inputs or x in shared or families.places[x.symbol])
@@ -229,9 +209,8 @@ class Frames:
         for steps in zip(*rows) if len(set(map(len, rows))) == 1 else ():
             table = np.array([x.symbol for x in steps])
             if len(set(steps)) >= LEAST and not families.find(table, card.counters):
-                item = families.add(table, card.counters, NUMBER.sub("", steps[-1].name))
-                first_uses = sorted({x: k for k, x in reversed([*enumerate(steps)])}.values())
-                yield Turns([*steps], card.counters, card.turns, item).only(first_uses)
+                family, keys = families.add(table, card.counters, NUMBER.sub("", steps[-1].name))
+                yield Card([*steps], family.item(keys), None, family, card.counters)
 
     def _is_updated_in_place(self, steps: list[Step]) -> bool:
         """Whether each value is only added to, or written to at a new place.
@@ -258,17 +237,13 @@ class Frames:
             x for x in itertools.chain([stem, f"{stem}′", f"{stem}″"], numbered) if x not in taken
         )
 
-    def _rename(self, cards: list[Turns]) -> None:
+    def _rename(self, card: Card) -> None:
         """Outside the frames, a step keeps a name that the user gave it, such as h0."""
-        step_of, families = self.graph.step_of, self.families
-        framed = {x for frame in self.all for card in frame.cards for x in card.steps}
-        for card in cards:
-            family = card.item.family
-            if card.in_place:
-                card.steps[-1].rename(family.name)
-                continue
-            for key, x in family.members.items():
-                step = step_of.get(families.node_of.get(x))  # type: ignore[arg-type]
-                is_its_own_name = step and families.places[x][0] == (family, key)
-                if step and is_its_own_name and (step in framed or step.is_an_item):
-                    step.rename(family.item(key))
+        assert card.family is not None
+        if card.in_place:
+            return card.steps[-1].rename(card.name)
+        for key, x in card.family.members.items():
+            step = self.graph.step_of.get(self.families.node_of.get(x))  # type: ignore[arg-type]
+            is_first_name = self.families.places[x][0] == (card.family, key)
+            if step and is_first_name and (step in self._framed or step.is_an_item):
+                step.rename(card.family.item(key))

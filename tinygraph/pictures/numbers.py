@@ -3,23 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..engine.op import Array
-
-ROWS, COLUMNS = 4, 6  # the corner that is shown of a large array
-
-
-def number(x: float, digits: int = 3) -> str:
-    """`0.731`, `1200`, `5e-6`, `NaN`."""
-    x = float(x) + 0.0  # -0.0 becomes 0.0
-    if math.isnan(x):
-        return "NaN"
-    if 1 <= abs(x) < 1e5:
-        digits = max(digits, len(str(round(abs(x)))))
-    mantissa, _, exponent = f"{x:.{digits}g}".partition("e")
-    return f"{mantissa}e{int(exponent)}" if exponent else mantissa
+from ..formulas.worked.arithmetic import number
 
 
 def shape(x: Array) -> str:
@@ -47,16 +36,11 @@ def is_small(x: Array) -> bool:
     return np.ndim(x) <= 2 and (np.size(x) <= 4 or max(np.shape(x)) <= 3)
 
 
-def entries(x: Array) -> list[list[str]]:
-    """The top left corner of `x` as rows of text, with dots where it goes on."""
-    if not np.size(x):
-        return []
-    if not np.ndim(x):
-        return [[number(float(x), 4)]]
-    table = np.reshape(x, (-1, np.shape(x)[-1]))
-    more = ["…"] * (table.shape[1] > COLUMNS)
-    rows = [[*map(number, row), *more] for row in table[:ROWS, :COLUMNS]]
-    return rows + [["⋮"] * len(rows[0])] * (len(table) > ROWS)
+def bar_lengths(sizes: Sequence[float]) -> list[float]:
+    """From 0 to 1, on a log scale of three decades at least, so that level looks level."""
+    logs = [math.log10(size) for size in sizes if 0 < size < math.inf] or [0]
+    low, high = min(min(logs) - 0.5, max(logs) - 3), max(logs)
+    return [(math.log10(x) - low) / (high - low) if 0 < x < math.inf else 0 for x in sizes]
 
 
 def summary(x: Array, gradient: bool = False) -> str:

@@ -107,7 +107,9 @@ def steps_for(nests: Sequence[Nest], steps: Steps, numbers: NumericPass) -> Step
         for column in loop.inputs.values():
             is_read = all(x in steps.naming.operands and not x.weak for x in column)
             varying += [x for x in column if not (is_read or x.shape or x.args)]
-        views += [x for turn in loop.iterations for x in turn if facts(x).view and facts(x).moves]
+        for turn in loop.iterations:
+            is_part = lambda x, turn=turn: x.args[0] in turn and x in steps.step_of  # a named gate
+            views += [x for x in turn if facts(x).view and facts(x).moves and not is_part(x)]
 
     looped = {x for nest in nests for turn in nest.loop.iterations for x in turn}
     carried += [x for x in numbers.order if len(looped.intersection(x.args)) > 2]  # their stack

@@ -24,7 +24,7 @@ MOST_ENTRIES, LONGEST_AXIS = 64, 12  # a larger array is shown by its shape
 MOST_DIGITS = 17  # these tell any two float64 numbers apart
 
 
-def number(x: float, digits: int) -> str:
+def number(x: float, digits: int = 3) -> str:
     """`0.1385`, `12345`, `3.84e-5`, `NaN`. The whole part is never rounded."""
     x = float(x) + 0.0  # -0.0 becomes 0.0
     if 1 <= abs(x) < 1e6:

@@ -73,7 +73,7 @@ def _templates(steps: list[PageStep], plan: Plan) -> Iterator[str]:
 
     def fold_of(i: int) -> tuple[str, bool]:
         at = steps[i].at
-        return steps[i].phase, at is not None and plan.card_of[at] is not at
+        return steps[i].phase, at is not None and plan.card_of[at].steps != [at]
 
     for (_, is_folded), group in itertools.groupby(range(len(steps)), fold_of):
         run = list(group)
@@ -100,4 +100,4 @@ def _source(plan: Plan, card: Card, step: Step) -> Card:
     own, sources = plan.card_of[step], plan.sources.get(card, [])
     if own in sources:
         return own
-    return next((x for x in sources if not isinstance(x, Step) and step in x.steps), own)
+    return next((x for x in sources if step in x.steps), own)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -87,11 +86,8 @@ class Verdicts:
     def chart(self, links: dict[Step, str]) -> str:
         """A bar for each gradient, which leads to the step that completes it."""
         sizes = {step: numbers.rms(self.captions.gradient(step)) for step in links}
-        logs = [math.log10(size) for size in sizes.values() if 0 < size < math.inf] or [0]
-        low = min(min(logs) - 0.5, max(logs) - 3)  # three decades at least, so level looks level
         rows = []
-        for step, size in sizes.items():
-            share = (math.log10(size) - low) / (max(logs) - low) if 0 < size < math.inf else 0
+        for (step, size), share in zip(sizes.items(), numbers.bar_lengths([*sizes.values()])):
             bar = f'<span class="bar" style="width:{share:.0%}"></span>'
             badge = self.drawing.marks.get(step, ("",))[0] or self.captions.ailments.get(step)
             amount = (f"{BADGES[badge][0][0]} " if badge else "") + numbers.number(size, 2)
