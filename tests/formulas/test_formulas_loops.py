@@ -129,6 +129,14 @@ for sequence in [data(n, 3) for n in (7, 9, 6)]:
     assert [n for n in range(12) if f"reversed(range({n}))" in text] == [6, 7, 9]
 
 
+def test_the_gates_of_a_split_keep_their_names():
+    program = LSTM.replace(
+        "sigmoid(a[:, :H]), sigmoid(a[:, H:2 * H]), sigmoid(a[:, 2 * H:3 * H])",
+        "np.split(sigmoid(a[:, :3 * H]), 3, axis=1)",
+    )
+    assert "    df = dc * c[t - 1]" in str(check(execute(SETUP + program, {"T": 7})["J"]))
+
+
 def test_each_turn_still_has_its_formula():
     d = tg.explain(execute(SETUP + CHARACTERS, {"T": 3})["J"])
     assert set(d) == {"dWxh", "dWhh", "dWhy"}

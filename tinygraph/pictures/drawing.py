@@ -92,11 +92,11 @@ class Drawing:
                 "tensor h with tg.parameter(h.value)"
             )
         naming = Naming(J.node)
-        loops = repetitions(naming)
         # Nearly every result is assigned to a variable, so that name alone changes nothing.
         every_op = not any(
             t.args and (t.name if t is J.node else naming(t)) is not None for t in naming.nodes
         )
+        loops = repetitions(naming, every_op)
         derivation = Derivation(
             naming,
             exact=exact,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.node import Node, topological_order
-from ..formulas.loops.counters import Column, Counter, Counters, Others, within
+from ..formulas.loops.counters import Column, Counter, Counters, Others, is_parameter, within
 from ..formulas.loops.families import NUMBER, Families, common_name, flattened
 from ..formulas.loops.finding import shared_weights, with_other_turns
 from ..formulas.naming.naming import Naming
@@ -48,7 +48,7 @@ class Repetition(NamedTuple):
                 yield column, words[i in carried]
 
 
-def repetitions(naming: Naming) -> list[Repetition]:
+def repetitions(naming: Naming, every_op: bool) -> list[Repetition]:
     """Loops in the source, and lines that differ only by the numbers in their names: Z1, Z2, Z3."""
     place = lambda node: (place_key(node.place), as_written(node).op)
     runs = collections.Counter(map(place, naming.nodes))
@@ -57,10 +57,10 @@ def repetitions(naming: Naming) -> list[Repetition]:
         return place(node) if runs[place(node)] >= LEAST else NUMBER.sub("", naming(node) or "")
 
     def is_worth_drawing(loop: Loop) -> bool:
-        is_long = len(loop.body) * len(loop.iterations) > OPS_PER_CARD and not is_written_out(loop)
+        is_long = every_op or len(loop.body) * len(loop.iterations) > OPS_PER_CARD
+        has_cards = any(map(naming, loop.iterations[1])) or (is_long and not is_written_out(loop))
         leaves = [x for x in loop.inputs.values() if not x[0].args]
-        read_alike = all(common_name(naming, x) for x in [*zip(*loop.iterations), *leaves])
-        return read_alike and (is_long or any(map(naming, loop.iterations[1])))
+        return has_cards and all(common_name(naming, x) for x in [*zip(*loop.iterations), *leaves])
 
     def among(loops: list[Loop], bodies: list[Sequence[Node]]) -> Iterator[Repetition]:
         for loop, others in with_other_turns([*filter(is_worth_drawing, loops)], bodies[0]):
@@ -174,7 +174,7 @@ class Frames:
 
     def _counters(self, part: Repetition, outer: list[Counter]) -> list[Counter]:
         loop, step_of = part.loop, self.graph.step_of
-        weights = [x for x in loop.inputs.values() if x[-1].requires_grad and not x[-1].args]
+        weights = [x for x in loop.inputs.values() if is_parameter(x[-1])]
         named = [x for x in zip(*loop.iterations) if all(node in step_of for node in x)]
         steps = [[step_of[node] for node in x] for x in named]
         formulas = [[x.forward for x in turns] for turns in steps]

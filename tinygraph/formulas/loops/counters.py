@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...engine.node import Shape
+from ...engine.node import Node, Shape
 from ...engine.op import Array
 from ...graph.loops import Loop
 from ...source.sites import Site, text_of
-from ...source.variables import LOOPS, called_name
+from ...source.variables import LOOPS, called_name, counter, items_of
 from ..output.indices import IndexNames, Written
 
 MOST_ODD_TURNS = 2  # at either end of a loop, which differ from the rest
@@ -78,7 +78,7 @@ class Counters:
 
         taken |= {x for site in around for x in _variables(getattr(site.syntax, "target", None))}
         taken |= self.steps.names.taken - set(self._claimed)
-        has_weights = any(x[-1].requires_grad and not x[-1].args for x in loop.inputs.values())
+        has_weights = any(is_parameter(x[-1]) for x in loop.inputs.values())
         letters = "l" * has_weights + "t" * is_recurrence + "ijkl"
         spare = itertools.chain(dict.fromkeys(letters), (f"i{n}" for n in itertools.count(1)))
         # Layers and plain repetitions count from 1, as W1 and h1 do. A list's items count from 0.
@@ -131,6 +131,10 @@ def affine(values: Array, counters: Sequence[Array] | Array) -> list[int] | None
     return [*factors.tolist(), constant] if np.all(rows @ factors + constant == values) else None
 
 
+def is_parameter(node: Node) -> bool:
+    return node.requires_grad and not node.args
+
+
 def loops_around(site: Site | None) -> Iterator[Site]:
     """Each loop around the site: the innermost first, and on through the callers."""
     while site:
@@ -175,20 +179,17 @@ def _headers(loop: Site) -> list[Header]:
     """The variables of a `for` that count in steps of one."""
     if not isinstance(syntax := loop.syntax, ast.For | ast.comprehension):
         return []
-    targets = syntax.target.elts if isinstance(syntax.target, ast.Tuple) else [syntax.target]
+    targets = items_of(syntax.target)
     names = [x.id if isinstance(x, ast.Name) and x.id != "_" else "" for x in targets]
     args = getattr(syntax.iter, "args", [])
+    if names[0] and (found := counter(loop.at(targets[0]))):
+        stop = loop.at(args[-1]) if called_name(syntax.iter) == "range" else None
+        return [Header(names[0], found[0], stop)]
     match called_name(syntax.iter) if names[0] else None, args:
-        case ("range", [stop]):
-            return [Header(names[0], 0, loop.at(stop))]
-        case ("range", [ast.Constant(int(start)), stop]):
-            return [Header(names[0], start, loop.at(stop))]
         case ("reversed", [ast.Call(ast.Name("range"), [stop])]):
             return [Header(names[0], 0, loop.at(stop), descends=True)]
         case ("range", [_, stop, step]) if text_of(stop) == text_of(step) == "-1":
             return [Header(names[0], descends=True)]
-        case ("enumerate", [_]):
-            return [Header(names[0])]
         case ("product", _) if all(names) and "range" in text_of(syntax.iter):
             return [Header(name) for name in names]
         case ("ndindex", _) if all(names) and len(names) == len(args):

@@ -6,15 +6,18 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from ...engine.node import Node
 from ...graph.loops import Loop, find_loops
 from ...graph.primitive import facts
 from ...source.sites import place_key
+from ..naming.naming import Naming
 from ..numbers import NumericPass
 from ..shortcuts import separate_writes
 from ..steps import Steps
-from .counters import Others, loops_around
+from .counters import Others, is_parameter, loops_around
+from .families import NUMBER, stem_of
 
 FEWEST_TURNS = 3
 MANY_TURNS = 6  # these count even if the source shows no loop, as for `sum(losses)`
@@ -43,7 +46,7 @@ def find_nests(nodes: Sequence[Node], steps: Steps, fewest: int = 2) -> list[Nes
     loops = find_loops(nodes, key, least=fewest)
     nests = []
     for loop, others in with_other_turns(loops, nodes):
-        if _is_over_layers(loop):
+        if _is_over_layers(loop, steps.naming):
             nests += [x for turn in loop.iterations if loop.inner for x in find_nests(turn, steps)]
             continue
         inner = [find_nests(turn, steps) if loop.inner else [] for turn in loop.iterations]
@@ -72,20 +75,18 @@ def with_other_turns(loops: list[Loop], nodes: Sequence[Node]) -> Iterator[tuple
         yield loop, (before, max(total - before - len(loop.iterations), 0))
 
 
-def shared_weights(nodes: Sequence[Node]) -> dict[Node, tuple[Node, ...]]:
-    """The parameters that each node shares with others. They tell a stacked RNN's layers apart."""
-    uses = Counter(x for node in nodes for x in node.args if x.requires_grad and not x.args)
-    readers = {node: tuple([x for x in node.args if uses[x] >= FEWEST_TURNS]) for node in nodes}
-    return {node: weights for node, weights in readers.items() if weights}
+def shared_weights(nodes: Sequence[Node]) -> dict[Node, Node]:
+    """The parameter that a node's place reads again and again. It tells stacked RNNs apart."""
+    uses = [(node, x) for node in nodes for x in node.args if is_parameter(x)]
+    counts = Counter((place_key(node.place), x) for node, x in uses)
+    return {node: x for node, x in uses if counts[place_key(node.place), x] >= FEWEST_TURNS}
 
 
-def _is_over_layers(loop: Loop) -> bool:
+def _is_over_layers(loop: Loop, naming: Naming) -> bool:
     """Then each turn has its own parameters, or tensors that were named one by one."""
-    inputs = [x for column in loop.inputs.values() for x in column]
-    if any(x.requires_grad and not x.args for x in inputs):
-        return True
-    names = [{x.name for x in column} - {None} for column in zip(*loop.iterations)]
-    return any(len(found) > 2 for found in names)
+    name = lambda x: x.name or NUMBER.sub("", stem_of(naming, x))
+    names = [set(map(name, column)) - {""} for column in zip(*loop.iterations)]
+    return any(len(x) > 2 for x in names) or any(map(is_parameter, chain(*loop.inputs.values())))
 
 
 def _is_written(loop: Loop, steps: Steps) -> bool:
@@ -107,9 +108,8 @@ def steps_for(nests: Sequence[Nest], steps: Steps, numbers: NumericPass) -> Step
         for column in loop.inputs.values():
             is_read = all(x in steps.naming.operands and not x.weak for x in column)
             varying += [x for x in column if not (is_read or x.shape or x.args)]
-        for turn in loop.iterations:
-            is_part = lambda x, turn=turn: x.args[0] in turn and x in steps.step_of  # a named gate
-            views += [x for x in turn if facts(x).view and facts(x).moves and not is_part(x)]
+        own = set(chain(*loop.iterations))  # a part of these, such as a gate, keeps its name
+        views += [x for x in own if facts(x).view and facts(x).moves and x.args[0] not in own]
 
     looped = {x for nest in nests for turn in nest.loop.iterations for x in turn}
     carried += [x for x in numbers.order if len(looped.intersection(x.args)) > 2]  # their stack
