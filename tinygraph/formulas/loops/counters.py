@@ -69,15 +69,15 @@ class Counters:
         before, after = [n % whole if n % whole <= MOST_ODD_TURNS else 0 for n in others]
         before, after = before + turns.start, after + whole - turns.stop
         columns = [(site, values) for site, values in columns if np.ptp(values)]
-        around, taken = self._loops_around(loop), {x.name for x in outer}
-        headers = [x for site in around for x in _headers(site)]
+        taken = {x.name for x in outer}
+        headers = [x for site in self._loops_around(loop) for x in _headers(site)]
         headers = [x for x in headers if self._claimed.get(x.name) not in taken]
         shape = (count,) if len(headers) == 1 else _grid([x for _, x in columns], count)
         axes = np.indices(shape).reshape(len(shape), count)
         header_of = _match(headers, columns, axes)
 
-        taken |= {x for site in around for x in _variables(getattr(site.syntax, "target", None))}
-        taken |= self.steps.names.taken - set(self._claimed)
+        taken |= {x for site, _ in columns if site for x in _variables(site.syntax)}
+        taken |= self.steps.names.taken - set(self._claimed) | {x.name for x in headers}
         has_weights = any(is_parameter(x[-1]) for x in loop.inputs.values())
         letters = "l" * has_weights + "t" * is_recurrence + "ijkl"
         spare = itertools.chain(dict.fromkeys(letters), (f"i{n}" for n in itertools.count(1)))
@@ -197,5 +197,5 @@ def _headers(loop: Site) -> list[Header]:
     return []
 
 
-def _variables(syntax: ast.AST | None) -> set[str]:
-    return {x.id for x in ast.walk(syntax) if isinstance(x, ast.Name)} if syntax else set()
+def _variables(syntax: ast.AST) -> set[str]:
+    return {x.id for x in ast.walk(syntax) if isinstance(x, ast.Name)}
