@@ -199,14 +199,16 @@ def test_the_picture_the_page_and_explain_call_a_turn_by_one_name(loop, last):
     assert np.sum(eval(last, d.namespace) ** 2) == J.item()
 
 
-def test_python_numbers_that_change_with_the_turn_keep_their_name():
+@pytest.mark.parametrize("kind", [float, np.float64, np.array])
+def test_numbers_that_change_with_the_turn_keep_their_name(kind):
     program = """
 w, loss = tg.parameter(0.3), 0
-for x, y in zip([0.5, -2.0, 1.5, 3.0], [1.0, -1.0, -1.0, 1.0]):
+for x, y in zip([0.5, -2.0, 1.5, 3.0], map(kind, [1.0, -1.0, -1.0, 1.0])):
     out = np.tanh(w * x)
     loss = loss + (out - y) ** 2
 """
-    assert "dout[i] = 2 * (out[i] - y[i])" in card(tg.draw(execute(program)["loss"]), "out[i] =")
+    drawing = tg.draw(execute(program, {"kind": kind})["loss"])
+    assert "dout[i] = 2 * (out[i] - y[i])" in card(drawing, "out[i] =")
 
 
 def test_one_list_that_is_read_at_two_places_has_one_name():

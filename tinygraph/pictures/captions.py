@@ -13,15 +13,14 @@ from ..common.names import displayed
 from ..engine.node import Node, topological_order
 from ..formulas.derivation import Derivation
 from ..formulas.expressions import Symbol
-from ..formulas.output.statements import Assign, in_place, lines_of, with_temporaries
+from ..formulas.output.statements import Assign, in_place, lines_of, part, with_temporaries
+from ..formulas.output.terms import terms
 from ..formulas.output.text import Style, code
 from ..formulas.steps import Step
 from ..graph.build import call, constant, is_constant
-from ..graph.primitive import OPS, op_name
+from ..graph.primitive import op_name
 from ..graph.rewrite import rewrite
 from ..graph.routed import Routed
-from ..ops.basic.arithmetic import subtract
-from ..ops.course import add
 from .ailments import diagnose
 from .numbers import is_small
 
@@ -56,11 +55,12 @@ class Captions:
         text = self._text(node, brief)
         if len(text) <= LONG and "…" not in text:
             return text
-        if len(terms := _terms(node)) > TERMS:
-            return f"{self.formula(terms[0], brief)} + … ({len(terms):,} terms)"
+        first, *rest = terms(node, lambda x: op_name(x) in ("add", "subtract"))
+        if len(rest) >= TERMS:
+            return f"{self.formula(first.node, brief)} + … ({len(rest) + 1:,} terms)"
         # The parts that recur or are long get names.
         *parts, (_, whole, _) = with_temporaries([Assign(Symbol("", node), node)], self._letters())
-        where = [f"{x.name} = {self._text(part, brief)}" for x, part, _ in parts[::-1][:PARTS]]
+        where = [f"{x.name} = {self._text(value, brief)}" for x, value, _ in parts[::-1][:PARTS]]
         more = [f"{len(parts) - PARTS:,} more parts"] if parts[PARTS:] else []
         return WHERE.join([self._text(whole, brief), *where, *more])
 
@@ -80,7 +80,12 @@ class Captions:
         writes = [x for x in topological_order([node]) if op_name(x) in WRITES]
         if not writes or len(writes) > PARTS:
             return f"{name} {operator} {self.formula(node, brief=True)}"
-        value, entries = _entries_written(whole, self.derivation.textbook(node))
+        value, entries = self.derivation.textbook(node), []
+        if op_name(value) == "setitems" and not any(
+            isinstance(x, np.ndarray) for key in value.settings["keys"] for x in key
+        ):  # an array that was filled part by part
+            parts = zip(value.settings["keys"], value.args[1:])
+            value, entries = value.args[0], [Assign(part(whole, key), x) for key, x in parts]
         builder = self.derivation.graph.builder
         block = [*in_place([Assign(whole, value, operator)], builder, self._letters()), *entries]
         lines = [*lines_of(block, lambda x, _: self.formula(x, brief=True))]
@@ -121,25 +126,6 @@ class Captions:
         if not parts or not np.isfinite([rule.value for rule in parts]).all():
             return step.gradient
         return functools.reduce(functools.partial(call, "add"), [rule.formula for rule in parts])
-
-
-def _terms(node: Node) -> list[Node]:
-    terms = []
-    while node.op in (add, subtract):
-        node, last = node.args
-        terms.append(last)
-    return [node, *reversed(terms)]
-
-
-def _entries_written(whole: Node, formula: Node) -> tuple[Node, list[Assign]]:
-    """For an array that was filled part by part: what it was before, and the assignments."""
-    keys = formula.settings["keys"] if op_name(formula) == "setitems" else ()
-    if not keys or any(isinstance(item, np.ndarray) for key in keys for item in key):
-        return formula, []
-    return formula.args[0], [
-        Assign(Node(OPS["getitem"], (whole,), x.shape, x.dtype, {"index": key}), x)
-        for key, x in zip(keys, formula.args[1:])
-    ]
 
 
 def _as_meant(node: Node) -> Node:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from ..common.data import Data
 from ..common.names import Names
@@ -66,9 +67,8 @@ def _columns(naming: Naming, part: Repetition) -> Iterator[tuple[Sequence[Node],
 
 def _follow_no_rule(numbers: list[Node]) -> bool:
     """Python's integers in equal steps are written in terms of the counter."""
-    values = [x.value for x in numbers]
-    steps = {b - a for a, b in itertools.pairwise(values)} if type(values[0]) is int else values
-    return len(set(steps)) > 1
+    values = [float(x.value) for x in numbers]
+    return len(set(np.diff(values) if type(numbers[0].value) is int else values)) > 1
 
 
 def _cuts(naming: Naming, loops: list[Repetition], cards: dict[Node, str | None]) -> list[Node]:

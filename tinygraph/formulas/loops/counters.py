@@ -183,8 +183,8 @@ def _headers(loop: Site) -> list[Header]:
     names = [x.id if isinstance(x, ast.Name) and x.id != "_" else "" for x in targets]
     args = getattr(syntax.iter, "args", [])
     if names[0] and (found := counter(loop.at(targets[0]))):
-        stop = loop.at(args[-1]) if called_name(syntax.iter) == "range" else None
-        return [Header(names[0], found[0], stop)]
+        is_range = called_name(syntax.iter) == "range"
+        return [Header(names[0], found[0], loop.at(args[-1]) if is_range else None)]
     match called_name(syntax.iter) if names[0] else None, args:
         case ("reversed", [ast.Call(ast.Name("range"), [stop])]):
             return [Header(names[0], 0, loop.at(stop), descends=True)]
