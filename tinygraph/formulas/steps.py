@@ -203,7 +203,7 @@ class Steps:
 
     def _add(self, t: Node, name: str | None, key: Hashable) -> None:
         """Leaves with the same key are one step, unless they are data with different values."""
-        value = np.float64(t.value) if t.weak else t.value
+        value = np.asarray(t.value, float) if t.weak else t.value
         step = self._by_key.get(key)
         if not (step and (t.requires_grad or step.value is value or same_bits(step.value, value))):
             spellings = self.naming.spellings.get(t, ())

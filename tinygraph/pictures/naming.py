@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,11 +20,15 @@ def extra_cards(
 ) -> dict[Node, str | None]:
     """Further tensors that get a card, each with a name if there is a good one."""
     cards: dict[Node, str | None] = dict.fromkeys(t for t in wanted if t.args)
-    names = _names_beside(naming)
+    names, numbers = _names_beside(naming), dict[Hashable, str]()
     for column, word in [x for loop in loops for x in _columns(naming, loop)]:
         # Without source, `label` names only the last `h` of a loop. The same code made the others.
         stem = stem_of(naming, column[-1]) or word
-        cards |= {t: names.numbered(f"{stem}_") for t in column if not (naming(t) or cards.get(t))}
+        values = () if column[0].args else tuple([float(t.value) for t in column])
+        for k, t in enumerate(column):
+            if not (naming(t) or cards.get(t)):
+                key = (stem, values, k) if values else t  # a number that is read twice has one name
+                cards[t] = numbers[key] = numbers.get(key) or names.numbered(f"{stem}_")
     return cards | dict.fromkeys(_cuts(naming, loops, cards))
 
 
