@@ -112,6 +112,14 @@ def test_the_function_keeps_a_shift_that_cancelled_by_chance():
     assert gradients(u=np.array([3.0, 1, 2]), w=np.ones(3))["du"].tolist() == [-2, 1, 1]
 
 
+@pytest.mark.parametrize("centre", ["np.sum(w) / 7", "np.sum(w, 0)", "np.mean(w, 0)[::-1]"])
+def test_what_equals_the_mean_only_at_zero_is_not_taken_for_it(centre):
+    loss = f"loss = lambda w: np.sum((w - {centre}) ** 2)\nw = tg.parameter(np.zeros((3, 2)))"
+    variables, other = execute(f"{loss}\nJ = loss(w)"), np.arange(6.0).reshape(3, 2)
+    got = stand_alone(check(variables["J"]))(w=other)["dw"]
+    np.testing.assert_allclose(got, tg.grad(variables["loss"])(other))
+
+
 def rows(x):
     return np.arange(x.shape[0]), np.arange(x.shape[0]) % x.shape[1]
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..common.data import value_of
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from ..engine.op import Array
 from ..engine.tensor import needs_grad
-from ..engine.walk import Gradients, unbroadcast
+from ..engine.walk import Gradients, backward_order, unbroadcast
 from ..graph.primitive import facts
 from ..graph.routed import Routed, as_written, history, written_args
 from ..safeguards.blame import is_finite
@@ -78,11 +78,7 @@ def numeric_pass(
     """The backward pass from `seed`, or ones, at `root`; with `data`, also to the named data."""
     if root.dtype.kind != "f" or not (data or root.requires_grad):
         return NumericPass([], {}, {}, False)
-    if data:
-        order = between(root, _differentiable_leaves(root, data))
-    else:
-        order = sorted(topological_order([root], needs_grad), key=attrgetter("serial"))
-
+    order = between(root, _differentiable_leaves(root, data)) if data else backward_order(root)
     leaves = [node for node in order if not node.args]
     seed = np.ones(root.shape, root.dtype)[()] if seed is None else seed
     rules = TextbookRules(attrgetter("value"))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Hashable, Mapping, Sequence
 
 import numpy as np
 
 from ..engine.node import Node
-from ..graph.primitive import facts, op_name
+from ..graph.primitive import op_name
 from ..ops.aliases import Axes
 from ..source.sites import place_key
+from .algebra.linear import keeps_order
 from .averaging import divisor_of
 from .numbers import NumericPass
 from .steps import Steps
@@ -96,18 +98,20 @@ def centered_along(t: Node) -> Axes | None:
         return None
     x, mean = t.args
     total = _unmoved(mean)
-    if found := divisor_of(total):
-        total = _unmoved(next((arg for arg in total.args if arg is not found[0]), total))
-    if op_name(total) not in ("sum", "mean") or total.args[0] is not x or x.value is None:
+    number, divisor = divisor_of(total) or (None, 1)
+    if number:
+        total = _unmoved(total.args[1] if total.args[0] is number else total.args[0])
+    if op_name(total) not in ("sum", "mean") or total.args[0] is not x:
         return None
     axis = total.settings["axis"]
-    expected = np.mean(x.value, axis, keepdims=True)
-    lines_up = (1,) * (len(x.shape) - len(mean.shape)) + mean.shape == expected.shape
-    return axis if lines_up and np.allclose(mean.value, expected, 1e-12, 0) else None
+    count = math.prod([x.shape[a] for a in axis]) if op_name(total) == "sum" else 1
+    kept = tuple([1 if a in axis else n for a, n in enumerate(x.shape)])
+    lines_up = (1,) * (len(x.shape) - len(mean.shape)) + mean.shape == kept
+    return axis if lines_up and math.isclose(divisor, count, rel_tol=1e-12) else None
 
 
 def _unmoved(t: Node) -> Node:
-    """What `t` is a reshape of, as by `[:, None]`."""
-    while facts(t).view and t.args and t.size == t.args[0].size:
+    """What `t` has its entries from, in the same order, as by `[:, None]` or `.detach()`."""
+    while t.args and keeps_order(t):
         t = t.args[0]
     return t

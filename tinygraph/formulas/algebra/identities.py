@@ -25,7 +25,7 @@ from ...ops.aliases import Axes
 from ...ops.basic.indexing import ARRAY, Index
 from ..expressions import FLOAT, evaluate
 from ..steps import Steps
-from .linear import SMALL, Linear, fits, swapped, without
+from .linear import SMALL, Linear, fits, keeps_order, swapped, without
 from .nan_masks import is_free_of_nan
 from .normal_form import HIGHEST_POWER
 from .one_hot import EYE, OneHot, is_diagonal, label_axis, one_hot_labels
@@ -217,7 +217,7 @@ class Identities(Linear):
             clears = not x.factors and args[1] == ZERO
             marks = self._one_hot(t, index, args[2:]) if clears else None
             return marks and self.multiply(x, self.add([ONE, marks.times(-1)]))
-        if t.size == old.size and all(item in (None, ..., slice(None), 0) for item in index):
+        if keeps_order(t):
             return self._reshape(x, old.shape, t.shape)  # it undoes `[:, None]`
         is_finite = not x.factors or np.isfinite(old.value).all()
         marks = self._one_hot(t, index, args[1:]) if is_finite else None

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 
 from ...engine.node import Node, Shape
 from ...graph.build import call, settings_key
-from ...graph.primitive import facts
+from ...graph.primitive import facts, op_name
 from ...ops.aliases import Axes
 from ..expressions import Builder
 from .normal_form import Algebra
@@ -109,7 +109,7 @@ class Linear(Algebra):
         shapes, axis = [x.shape for x in node.args], node.settings.get("axis", ())
         if node.shape != old:
             return None
-        if name == "reshape":
+        if name and keeps_order(node):
             return self.multiply(p.scale, self._reshape(args[0], shapes[0], new, depth))
         if name == "sum" and new == without(shapes[0], axis):
             return self.multiply(
@@ -134,6 +134,18 @@ def _if_shorter(inward: Product | None, p: Product) -> Product | None:
 
 def _is_eye(p: Product, shape: Shape) -> bool:
     return bool(p.atom and p.atom.name == "eye" and len(p.atom.args) == 1 and p.shape == shape)
+
+
+def keeps_order(t: Node) -> bool:
+    """Whether the op gives the entries of its operand as they are, and changes only the shape."""
+    if t.size != t.args[0].size:
+        return False
+    if op_name(t) in ("getitem", "scatter"):
+        index, *others = t.settings.get("indices") or [t.settings["index"]]
+        return not others and all(item in (None, ..., slice(None), 0) for item in index)
+    if op_name(t) == "transpose":
+        return t.size in t.shape
+    return facts(t).view and facts(t).keeps_value
 
 
 def without(shape: Shape, axis: Axes) -> Shape:
