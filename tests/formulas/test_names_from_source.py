@@ -197,6 +197,14 @@ X, rate = X**2, 1
     assert "X" not in d["dw"] and "rate" not in d["dw"] and "of shape (3, 7): 3 * X" in str(d)
 
 
+def test_one_name_does_not_stand_for_two_arrays():
+    d = derive("""
+f, batch = lambda w, X: np.sum(w * (X * X + 1)), {"X": np.zeros((3, 7))}
+J = f(new(3, 7), **batch)
+""")
+    assert d["dw"] == "X**2 + 1" and not d.namespace["X"].any()
+
+
 def test_the_users_text_is_never_run():
     d = derive("""
 calls = []

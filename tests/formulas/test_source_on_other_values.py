@@ -94,6 +94,14 @@ def test_data_that_only_the_source_names_is_optional():
     np.testing.assert_allclose(gradients(w=W, Y=1 - Y)["dw"], 2 * (W @ X - 1 + Y) @ X.T)
 
 
+def test_so_is_data_that_entered_only_within_an_operand():
+    w, mask = tg.parameter(Y), 3 * Y
+    gradients = stand_alone(tg.explain(np.sum(w * (1 - Y) * (2 + mask))))
+    np.testing.assert_allclose(gradients(w=Y)["dw"], 2 - 2 * Y)
+    with pytest.raises(AssertionError, match="mask may be computed from Y: pass it too"):
+        gradients(w=Y, Y=1 - Y)
+
+
 @pytest.mark.parametrize("source", [True, False])
 @pytest.mark.parametrize("wrap", [np.asarray, tg.Tensor])
 def test_an_index_into_a_large_tensor_that_is_filled(source, wrap):

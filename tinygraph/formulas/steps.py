@@ -62,7 +62,7 @@ class Step:
     @property
     def labelled(self) -> bool:
         """Whether it has its name from `.named`, `label` or `record`."""
-        return self.node.name is not None
+        return self.node.name is not None and not isinstance(self.node, Plain)
 
     @property
     def is_an_item(self) -> bool:
@@ -206,7 +206,9 @@ class Steps:
         value = np.asarray(t.value, float) if t.weak else t.value
         step = self._by_key.get(key)
         if not (step and (t.requires_grad or step.value is value or same_bits(step.value, value))):
-            spellings = self.naming.spellings.get(t, ())
+            spellings = (
+                [name] if isinstance(t, Plain) and name else self.naming.spellings.get(t, ())
+            )
             step = self._by_key[key] = Step([], name or "", name is not None, value, spellings)
             self._steps.append(step)
             now = t if t.op or t.weak else tensor_of(t).node

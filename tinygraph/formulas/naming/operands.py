@@ -16,7 +16,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...common.data import NUMBERS, Data
+from ...common.data import NUMBERS, Data, same_bits
 from ...engine.node import NO_SETTINGS, Node
 from ...engine.tensor import Tensor, gradients_flow
 from ...frontend.decisions import explaining
@@ -196,12 +196,15 @@ class Operands:
         return mode.interpreter.tensor_for(node)
 
     def _can_be_written(self, graph: Node) -> bool:
-        """Whether its leaves are named data and ordinary numbers."""
-        for x in history([graph]):
-            if isinstance(x, Plain) and not x.shape:
-                if x.dtype == bool or not in_range(x.value):
-                    return False
-            elif not x.args and (x.requires_grad or (x.shape and not (x.name or x in self.names))):
+        """Whether its leaves are named data and ordinary numbers, with one value for a name."""
+        values: dict[str, np.ndarray] = {}
+        for x in [x for x in history([graph]) if not x.args]:
+            name = x.name or self.names.get(x)
+            if x.requires_grad or (x.shape and not name):
+                return False
+            if name and not same_bits(values.setdefault(name, x.value), x.value):
+                return False
+            if isinstance(x, Plain) and not (x.shape or (x.dtype != bool and in_range(x.value))):
                 return False
         return True
 
