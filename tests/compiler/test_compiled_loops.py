@@ -146,6 +146,32 @@ def test_an_index_out_of_range_in_one_iteration_raises(wrong):
         fast(table, picks)
 
 
+def test_an_integer_that_does_not_fit_in_one_iteration_raises():
+    def f(k):
+        small = np.zeros_like(k, np.int8)
+        for t in range(len(k)):
+            small[t] = k[t] + 1
+        return small
+
+    fast, k = tg.jit(f), np.arange(200) % 100
+    assert np.array_equal(fast(k), k + 1) and rolled_piece(fast)
+    with pytest.raises(OverflowError):
+        fast(np.arange(200))
+
+
+def test_a_block_whose_results_are_its_operands_or_each_other():
+    def f(X):
+        h, past = X[0], []
+        for x in X:
+            h = np.tanh(np.sort(h) + x)
+            past += [np.prod(h[None], 0), h**1.0, np.fabs(h), abs(h), np.fabs(x) ** np.float64(1)]
+        return past
+
+    fast, X = tg.jit(f, backend="native"), np.cos(np.arange(300.0)).reshape(100, 3)
+    assert_close(fast(X), f(X), 1e-12)
+    rolled_piece(fast)
+
+
 def test_a_training_step_with_a_loop_repeats():
     X = np.random.default_rng(0).normal(size=(60, 3))
 

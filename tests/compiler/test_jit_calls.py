@@ -33,6 +33,15 @@ def test_other_shapes_dtypes_and_orders(jit):
         assert_close(fast(x), f(x), 1e-6, same_dtype=True)
 
 
+@pytest.mark.parametrize("body", ["x.ravel('K')", "(x + 1).reshape(-1, order='A')", "x.strides"])
+@pytest.mark.parametrize("rows", [3, LARGE])
+def test_a_result_that_depends_on_the_memory_order(body, rows):
+    f, A = eval(f"lambda x: {body}"), np.arange(2.0 * rows).reshape(rows, 2)
+    fast = tg.jit(f, backend="numpy")
+    for x in A, np.asfortranarray(A), A:
+        assert np.array_equal(fast(x), f(x))
+
+
 def test_other_structures_and_keywords(jit):
     def f(p, scale=1, *, mode="sum", self=None):
         a, b = p.values() if type(p) is dict else p

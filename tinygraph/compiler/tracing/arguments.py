@@ -39,12 +39,12 @@ class Signature:
 
     numbers: tuple[type, ...]
 
-    def varies(self, x: Any) -> bool:
+    def varies(self, x: object) -> bool:
         if type(x) is np.ndarray:
             return x.dtype.kind in "biuf" and x.dtype.isnative
         if isinstance(x, np.generic) and type(x) is x.dtype.type:
             return {"f": float, "i": int, "u": int}.get(x.dtype.kind) in self.numbers
-        return type(x) in self.numbers and (type(x) is float or abs(x) < EXACT_INTEGERS)
+        return type(x) in self.numbers and not (type(x) is int and abs(x) >= EXACT_INTEGERS)
 
     def with_variables(self, call: Call, variable: Callable[[object], object]) -> Call:
         """A copy of the containers, with `variable(leaf)` for each leaf that varies."""
@@ -66,7 +66,7 @@ class Signature:
         """Equal for two calls that one program can serve."""
         return tuple([self._key(x, length) for x, length in parts(call)])
 
-    def _key(self, x: Any, length: int | None) -> object:
+    def _key(self, x: object, length: int | None) -> object:
         if length is not None:
             return type(x), _dict_layout(x) if isinstance(x, dict) else length
         if not self.varies(x):

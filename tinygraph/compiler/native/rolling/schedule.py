@@ -11,7 +11,7 @@ import numpy as np
 
 from ....engine.node import Node
 from ....engine.op import Array
-from ....graph.build import is_constant, variable
+from ....graph.build import constant, is_constant, variable
 from ....graph.primitive import facts
 from ....ops.basic.shapes import identity
 from ....program.ir import Program
@@ -67,19 +67,15 @@ class NumPyStep:
         return fits
 
 
-class Call(NamedTuple):
-    """Part of a block. `slots` count through the block's inputs, results and constants."""
-
-    routine: int | NumPyStep
-    slots: list[int]
+Routine = int | NumPyStep  # a plan's number, or a step for NumPy
 
 
 class Recipe(NamedTuple):
-    """The calls that compute a block."""
+    """The calls that compute a block. For each segment, its nodes get other addresses."""
 
-    calls: list[Call]
-    sizes: list[int]  # of its results: the outputs, then what one call passes to another
-    constants: list[Address]
+    calls: list[tuple[Routine, list[Node]]]
+    outputs: list[Node]
+    temporaries: list[Node]  # what one call passes to another
 
 
 class Schedule:
@@ -127,18 +123,16 @@ class Schedule:
             return address
         root, view = self._blocks.root(node), view or self._blocks.view(node)
         if root not in self._addresses:
-            self._addresses[root] = self._constant(np.asarray(root.value, root.dtype))
+            value = np.asarray(root.value, root.dtype)
+            offset = self._pool.take(value.nbytes)
+            self.constants += bytes(offset - len(self.constants)) + value.tobytes()
+            self._addresses[root] = (offset << ARRAY_BITS) + self._bound
         return self._addresses[root] + (view.offset * view.dtype.itemsize << ARRAY_BITS)
 
-    def _constant(self, array: Array) -> Address:
-        offset = self._pool.take(array.nbytes)
-        self.constants += bytes(offset - len(self.constants)) + array.tobytes()
-        return (offset << ARRAY_BITS) + self._bound
-
-    def _place(self, turn: int, node: Node, nbytes: int) -> Address:
+    def _place(self, turn: int, node: Node) -> Address:
         """Memory for a result, until its last use."""
         if (address := self._homes.get(node)) is None:
-            offset = self.values.take(nbytes)
+            offset = self.values.take(nbytes := node.size * node.dtype.itemsize)
             self._dying[self._blocks.last_use.get(node, turn)].append((nbytes, offset))
             address = (offset << ARRAY_BITS) + self._bound + 2
         self._addresses[node] = address
@@ -146,7 +140,7 @@ class Schedule:
 
     # Rows
 
-    def _add(self, routine: int | NumPyStep, addresses: list[Address]) -> None:
+    def _add(self, routine: Routine, addresses: list[Address]) -> None:
         if isinstance(routine, int):
             self.rows += routine, len(addresses), *addresses
             return
@@ -155,7 +149,7 @@ class Schedule:
         self.pauses.setdefault(len(self.rows), []).append((routine, addresses))
 
     def _add_moves(self, turn: int, node: Node, moves: list[Move]) -> None:
-        result = self._place(turn, node, _nbytes(node))
+        result = self._place(turn, node)
         for move in moves:
             written = result + (move.written.offset * node.dtype.itemsize << ARRAY_BITS)
             picks = [self._address(pick.node) for pick in move.picks]
@@ -163,13 +157,14 @@ class Schedule:
 
     def _add_segment(self, turn: int, segment: Segment, block: Block) -> None:
         recipe = self._recipes.get(block) or self._recipes.setdefault(block, self._recipe(block))
-        slots = [self._address(segment.operands[i]) for i in block.inputs]
-        results = [segment.steps[i] for i in block.outputs]
-        results += [variable(segment.steps[0]) for _ in recipe.sizes[len(results) :]]
-        slots += [self._place(turn, node, size) for node, size in zip(results, recipe.sizes)]
-        slots += recipe.constants
-        for call in recipe.calls:
-            self._add(call.routine, [slots[i] for i in call.slots])
+        for x, i in zip(block.program.inputs, block.inputs):
+            self._addresses[x] = self._address(segment.operands[i])
+        for x, i in zip(recipe.outputs, block.outputs):
+            self._addresses[x] = self._place(turn, segment.steps[i])
+        for x in recipe.temporaries:
+            self._place(turn, x)
+        for routine, nodes in recipe.calls:
+            self._add(routine, [*map(self._address, nodes)])
 
     # Routines
 
@@ -182,7 +177,7 @@ class Schedule:
             self._routines[key] = self._routine(plan_move(move))
         return self._routines[key]
 
-    def _copying(self, node: Node, view: View) -> int | NumPyStep:
+    def _copying(self, node: Node, view: View) -> Routine:
         """The routine that copies `node` from the first address to the second."""
         if fits_in_vectors(node):
             return self._moving(Move(node, view, array_view(node)))
@@ -207,44 +202,29 @@ class Schedule:
             program = lower(numbers.without_items(replace(program, column_major=by_columns)))
             parts = split(program, always=True, has_kernel=numbers.has_kernel)
 
-        slots = {x: i for i, x in enumerate(program.inputs)}
-        homes = {x: i for i, x in enumerate(program.outputs, len(slots))}
-        recipe = Recipe([], [*map(_nbytes, program.outputs)], [])
+        calls: list[tuple[Routine, list[Node]]] = []
+        computed: list[Node] = []
 
-        def constant(array: Array) -> int:
-            recipe.constants.insert(0, self._constant(array))
-            return -len(recipe.constants)
-
-        def slot(x: Node) -> int:
-            return constant(np.asarray(x.value, x.dtype)) if is_constant(x) else slots[x]
-
-        def result(x: Node) -> int:
-            if x not in homes or x in slots:
-                homes[x] = len(program.inputs) + len(recipe.sizes)
-                recipe.sizes.append(_nbytes(x))
-            slots[x], views[x] = homes[x], array_view(x)
-            return slots[x]
+        def result(x: Node) -> Node:
+            """A value that has a place already is not written there again."""
+            computed.append(x := variable(x) if x in views or is_constant(x) else x)
+            views[x] = array_view(x)
+            return x
 
         for part in parts:
             if isinstance(part, Node):
-                operands = [x for x in part.args if not is_constant(x)]
-                step = NumPyStep(part, [*[views[x] for x in operands], array_view(part)])
-                recipe.calls.append(Call(step, [*map(slot, operands), result(part)]))
+                arrays = [*[x for x in part.args if not is_constant(x)], result(part)]
+                calls.append((NumPyStep(part, [views[x] for x in arrays]), arrays))
             else:
                 strides = [views[x].strides for x in part.inputs]
                 plan = Plan(part.program, dict(zip(part.program.inputs, strides)))
-                arrays = [*map(slot, part.inputs), *map(result, part.outputs)]
-                arrays += map(constant, plan.constants)
-                recipe.calls.append(Call(self._routine(plan), arrays))
-        for x in program.checks:
-            if x in slots or is_constant(x):  # the others are part of a routine
-                recipe.calls.append(Call(self._checking(), [slot(x)]))
-        for i, x in enumerate(program.outputs, len(program.inputs)):
-            if slots.get(x) != i:
-                copying = self._copying(x, views.get(x) or array_view(x))
-                recipe.calls.append(Call(copying, [slot(x), i]))
-        return recipe
-
-
-def _nbytes(node: Node) -> int:
-    return node.size * node.dtype.itemsize
+                arrays = [*part.inputs, *map(result, part.outputs), *map(constant, plan.constants)]
+                calls.append((self._routine(plan), arrays))
+        # The other checks are part of a routine.
+        calls += [(self._checking(), [x]) for x in program.checks if x in views or is_constant(x)]
+        outputs: list[Node] = []
+        for x in program.outputs:
+            outputs.append(x if x in computed and x not in outputs else result(x))
+            if outputs[-1] is not x:
+                calls.append((self._copying(x, views.get(x) or array_view(x)), [x, outputs[-1]]))
+        return Recipe(calls, outputs, [x for x in computed if x not in outputs])
