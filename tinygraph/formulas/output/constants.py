@@ -50,28 +50,20 @@ class Constants:
         return [(x, form) for x in numbers[:MOST_FACTORS] if (form := self._closed_form(x))]
 
     def _closed_form(self, x: float) -> Node | None:
+        make, number = self.builder.arithmetic, self.builder.number
         for root, constant, power in FORMS:
-            ratio = _simple(abs(x) ** root / constant**power)
-            if ratio is None:
+            if not (ratio := _simple(abs(x) ** root / constant**power)):
                 continue
-            sides = [[ratio.numerator], [ratio.denominator]]
-            nodes = [[self.builder.number(n) for n in side if n != 1] for side in sides]
+            sides = [*map(number, ratio.as_integer_ratio())]
             if power:
-                nodes[power < 0].append(self._constant(constant))
-            multiply = functools.partial(self.builder.arithmetic, "multiply")
-            above, below = [functools.reduce(multiply, side) if side else None for side in nodes]
-            if root == 2 and above:
-                above, below = self.builder.arithmetic("sqrt", self._over(above, below)), None
-            elif root == 2 and below:
-                below = self.builder.arithmetic("sqrt", below)
-            result = self._over(above or self.builder.number(1), below)
-            return result if x > 0 else self.builder.arithmetic("negative", result)
+                base, side = round(math.exp(constant)), sides[power < 0]
+                c = number(constant) if constant == math.pi else make("log", number(base))
+                sides[power < 0] = c if side.value == 1 else make("multiply", side, c)
+            above, below = sides
+            if root == 2 and above.value == 1:
+                result = make("divide", above, make("sqrt", below))
+            else:
+                result = above if below.value == 1 else make("divide", above, below)
+                result = make("sqrt", result) if root == 2 else result
+            return result if x > 0 else make("negative", result)
         return None
-
-    def _constant(self, value: float) -> Node:
-        if value == math.pi:
-            return self.builder.number(math.pi)
-        return self.builder.arithmetic("log", self.builder.number(round(math.exp(value))))
-
-    def _over(self, above: Node, below: Node | None) -> Node:
-        return self.builder.arithmetic("divide", above, below) if below else above

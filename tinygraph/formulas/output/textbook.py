@@ -80,8 +80,6 @@ class Textbook:
             return args[0].args[0] if is_undone else self._make("getitem", old, *args, index=flips)
         if name in ("multiply", "divide") and (found := self._outer(node) or self._softmax(node)):
             return found
-        if name == "add" and op_name(args[1]) == "negative" and old.dtype.kind == "f":
-            return self._make("subtract", old, args[0], args[1].args[0])
         if name in ("multiply", "negative"):
             return self._scale_first(node) or node
         if name in ("add", "subtract"):
@@ -160,7 +158,7 @@ class Textbook:
 
     def _outer(self, node: Node) -> Node | None:
         """A column that was a vector, times a vector. A further vector joins the second one."""
-        if len(node.shape) != 2 or len(node.args[-1].shape) != 1 or len(node.args) != 2:
+        if len(node.shape) != 2 or len(node.args[-1].shape) != 1:
             return None
         [term] = terms(node.args[0], lambda x: len(parts_of(x)) == 1)
         left, v = term.node, node.args[1]
