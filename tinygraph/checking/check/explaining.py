@@ -122,8 +122,10 @@ def _diagnose(rows: dict[Path, Row], verdict: Verdict) -> Tensor | None:
         fits = verdict.slopes[path].claimed
         manual[f"d{names[path]}"] = value.reshape(judge.inputs[path].shape) if fits else value
     path_of = dict(zip(manual, rows))
+    keys = {key: rows[path].key for key, path in path_of.items()}  # as the learner spells them
     for theirs in compare_within(BUDGET, J, manual).rows:
         path = path_of[theirs.key]
+        theirs.note = re.sub(r"\w+", lambda word: keys.get(word[0], word[0]), theirs.note)
         rows[path] = _merged(rows.pop(path), theirs)  # the graph knows the backward order
     return J
 

@@ -35,7 +35,7 @@ Chosen = Mapping[str, Hashable]
 MOST_ATTEMPTS = 250
 MOST_POINTS = 4
 LARGEST = {"examples": 50, "side": 64, "outputs": 300}  # larger numbers in an error are others
-WANTS_INDICES = re.compile("truth value of an array|used as indices|valid indices|scalar index")
+WANTS_INDICES = re.compile("truth value of an|as indices|valid indices|scalar index|as an integer")
 BATCH_OF = {"1n": ["mn"], "n1": ["nm"]}  # the layouts of one example, and of several
 MISMATCH = re.compile(r"(\d+)(?: \(dim \d\) != | is different from )(\d+)")
 

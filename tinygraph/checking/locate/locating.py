@@ -103,6 +103,8 @@ class Locator:
                         if proved or other.cause == "unknown":
                             other.status, other.cause = "inherited", None
                             other.note = f"from line {row.line}"
+                        elif row.status == "inherited":  # the graph has put the mistake there
+                            other.place = row.place
         for row in rows.values():
             row.details = [text for text in row.details if not UNREADABLE.search(text)]
         return is_proved
@@ -198,6 +200,7 @@ class Locator:
             sites = _last_first(best if sites[0] in best else sites)
             others = [site for site in sites if ratio and site.computes and not site.is_gradient]
             sites = [site for site in sites if site.is_gradient] + others
+            yield from (pair for pair in slips(sites) if pair[1].cause == "sign" == cause)
             yield from ((site, edit) for site in sites for edit in edits.factors(site, ratio))
             yield from ((site, edits.fitted_factor(site, ratio)) for site in sites if ratio)
 
