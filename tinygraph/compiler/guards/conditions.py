@@ -52,7 +52,7 @@ def broken(guards: list[Guard]) -> list[Guard]:
     return broken(guards[:half]) + broken(guards[half:]) if half else guards
 
 
-def _undo_entry(mapping: Any, key: object, old: object, is_ours: IsOurs) -> None:
+def _undo_entry(mapping: dict[str, object], key: str, old: object, is_ours: IsOurs) -> None:
     if is_ours(mapping.get(key, ABSENT)):
         mapping.pop(key, None) if old is ABSENT else mapping.__setitem__(key, old)
 

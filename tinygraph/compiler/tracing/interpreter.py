@@ -357,7 +357,7 @@ class Tracer(Eager):
             self.require(seen == decision)
         return decision
 
-    def integer(self, tensor: Any) -> Any:
+    def integer(self, tensor: Array) -> Any:
         """One that keeps changing, as in `table[int(x)]`, stays a part of the program."""
         node = self.node_of(tensor)
         is_number = not node.shape and (node.dtype.kind == "f" or not node.weak)

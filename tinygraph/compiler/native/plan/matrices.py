@@ -18,7 +18,6 @@ from .indexing import join
 # Rows; for more, LAPACK's work in blocks is quicker.
 LARGEST = {"solve": 128, "slogdet": 128, "substitute": 2000, "cholesky": 1000}
 LONG_FILTER = 256  # entries; SciPy may choose an FFT for more
-TINY_PRODUCT = 128  # multiplications; a stack of such products runs best with lanes along the stack
 
 
 def product(node: Node) -> Node:
@@ -32,11 +31,6 @@ def product(node: Node) -> Node:
         a, b = reshape(a, a.shape[0], inner), reshape(b, inner, columns)
     elif columns == 1 and len(b.shape) == 3 and a.size == rows * inner:
         a, b = reshape(b, b.shape[0], inner), _transposed(reshape(a, rows, inner))
-    elif node.size >= 16 * rows * columns and rows * inner * columns <= TINY_PRODUCT:
-        a, b = reshape(a, *a.shape, 1), reshape(b, *b.shape[:-2], 1, inner, columns)
-        terms = call("multiply", a, b)
-        total = call("sum", terms, axis=(len(terms.shape) - 2,), keepdims=False)
-        return reshape(total, *node.shape)
     return reshape(call("matmul", a, b), *node.shape)
 
 
