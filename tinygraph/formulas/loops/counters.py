@@ -112,7 +112,8 @@ class Counters:
         body = [x for x in loop.body if x not in inner] or loop.body
         runs = collections.Counter((self.steps.naming.syntax.site.get(x), x.op) for x in body)
         around = [{x.syntax: x for x in loops_around(site)} for site in dict(runs.keys())]
-        deepest = max(around, key=len)
+        around = [*filter(None, around)]  # a helper's place may not reach as far as the loop
+        deepest = max(around, key=len, default={})
         found = [deepest[x] for x in deepest if 2 * sum(x in y for y in around) > len(around)]
         # If a turn runs every line several times, it holds the whole of the innermost loop.
         return found[len(found) > 1 and min(runs.values()) > 1 :][::-1]
