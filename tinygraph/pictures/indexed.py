@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from ..formulas.expressions import Symbol
 from ..formulas.loops.template import Templates, Varied
 from ..formulas.output.statements import Assign
@@ -88,8 +88,6 @@ class Indexed:
         named = lambda xs: self.families.in_counters(templates.merged(xs), usual.counters, leaf)
         text = self.captions.statements(Assign(named(targets), named(values), operators[0]))
 
-        if turns[1:] and any(x in self._value_of for x in topological_order(values[:1])):
-            others = [k for k in others if not self._is_shortened(card, k)]
         if others[EXCEPTIONS:]:
             return Formula(text, [f"in {len(turns):,} of {len(lines):,} turns"])
         return Formula(text, [self._exception(card, k, lines[k]) for k in others])
@@ -100,13 +98,6 @@ class Indexed:
         if line.target is step.gradient_symbol and self._is_summed(step):
             return f"{when}: {self._summed(Card([step], self.captions.name(step))).text}"
         return f"{when}: {self.captions.statements(line)}"
-
-    def _is_shortened(self, card: Card, k: int) -> bool:
-        """Whether its formula differs only in that the gradient which it gets is a known number."""
-        users, usual = [self.captions.users[card.steps[i]] for i in (k, len(card.steps) // 2)]
-        formulas = [user.gradient for user in users if user.gradient]
-        is_known = any(not any(x.name for x in topological_order([g])) for g in formulas)
-        return is_known and len(users) == len(usual) and all(self.card_of[x].frame for x in users)
 
     def _templates_for(self, frame: Frame) -> Templates:
         # States that start from the same array cannot be told apart in the first turn.

@@ -8,18 +8,17 @@ it was handed. To the gradient of what all turns read, it adds its share. So the
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from ...engine.node import Node, Shape, topological_order
 from ...graph.loops import Slot
-from ...graph.primitive import OPS
 from ..algebra.terms import ZERO, Product
 from ..chain import Chain, running_rules
 from ..expressions import FLOAT, Symbol
 from ..output.indices import IndexNames
-from ..output.statements import Assign
+from ..output.statements import Assign, part
 from ..steps import Step
 from .counters import MOST_ODD_TURNS
 from .finding import Nest
@@ -27,7 +26,11 @@ from .template import Templates, Varied
 
 
 class Variable(Symbol):
-    """Holds a gradient of `node`, or of its like in another turn. It is named at the end."""
+    """Holds a gradient of `node`, or of the same node of another turn. It is named at the end.
+
+    Its `role` is "line" within a turn, "carry" to the turn before, "new" for a carry's next value,
+    "sum" over all turns, or "each" for an array with an entry for each turn's own input.
+    """
 
     __slots__ = ("is_outermost", "node", "role")
 
@@ -45,16 +48,8 @@ class Repeat(NamedTuple):
     body: Block
 
 
-class Exit(NamedTuple):
-    """How a gradient leaves a turn."""
-
-    role: str  # "carry" to the turn before, "sum" over all turns, or "each" to its own input
-    of: Hashable  # a position in the body; where the sum goes; a slot
-
-
 Block: TypeAlias = list[Assign | Repeat]
-Key: TypeAlias = Node | Exit
-Pending: TypeAlias = defaultdict[Key, list[Product]]  # the terms that have arrived
+Pending: TypeAlias = defaultdict[Node, list[Product]]  # the terms at each node or variable
 
 
 @dataclass
@@ -64,18 +59,16 @@ class Turn:
     nodes: Sequence[Node]
     nests: Sequence[Nest]
     path: Hashable = None  # the same for every turn of one loop
-    exits: dict[tuple[Node, int], Key | None] = field(default_factory=dict)
+    exits: dict[tuple[Node, int], Node | None] = field(default_factory=dict)  # see `target`
     unnamed: Sequence[Product] = ()  # gradients that are handed on as they are
     pending: Pending = field(default_factory=lambda: defaultdict(list))
 
     def __post_init__(self) -> None:
         self.position = {node: i for i, node in enumerate(self.nodes)} if self.path else {}
 
-    def label(self, key: Key) -> Hashable:
-        """The same for the like of a node in every turn."""
-        if isinstance(key, Exit):
-            return key if key.role == "sum" else (self.path, key)
-        return (self.path, self.position[key]) if self.path else key
+    def label(self, node: Node) -> Hashable:
+        """The same for a node in every turn."""
+        return (self.path, self.position.get(node, node)) if self.path else node
 
 
 class Backward:
@@ -87,11 +80,9 @@ class Backward:
         self.templates = Templates(kind, index_names)
         self.totals: dict[Step, list[Product]] = {}  # of the steps outside the loops
         self.blocks: list[tuple[Node, Block]] = []  # each loop, with its last node
-        self.results: dict[Step, Node] = {}  # of loops, each with the last node of its loop
         self.rolled: list[Nest] = []
         self._incomplete: set[Node] = set()  # bypassed by a stable route in a loop
         self._variables: dict[Hashable, Variable] = {}
-        self._sums: dict[Exit, Variable] = {}
 
     @running_rules()
     def derive(self, nests: Sequence[Nest]) -> None:
@@ -132,8 +123,8 @@ class Backward:
                 g = self._by_name(node, self.algebra.add(terms[::-1]), turn, block)
                 self._incomplete.update(getattr(node, "bypassed", ()) if turn.path else ())
                 for k in range(len(node.args)):
-                    if (key := self.key(turn, node, k)) and (sent := self.chain.send(node, k, g)):
-                        turn.pending[key].append(sent)
+                    if (x := self.target(turn, node, k)) and (sent := self.chain.send(node, k, g)):
+                        turn.pending[x].append(sent)
         return block
 
     def _by_name(self, node: Node, g: Product, turn: Turn, block: Block) -> Product:
@@ -150,8 +141,8 @@ class Backward:
         block.append(Assign(variable, self.algebra.write(g, node.shape)))
         return self.algebra.atom(variable)
 
-    def key(self, turn: Turn, node: Node, k: int) -> Key | None:
-        """Where the gradient of argument k goes."""
+    def target(self, turn: Turn, node: Node, k: int) -> Node | None:
+        """Where the gradient of argument k goes: to a node or, out of the turn, to a variable."""
         if (node, k) in turn.exits:
             return turn.exits[node, k]
         x = node.args[k]
@@ -201,11 +192,14 @@ class _Rolling:
         self.carries = {
             p: backward.variable((self.path, p), last[p], "carry") for p in sorted(self.slots)
         }
-        self.sums: dict[Exit, Variable] = {}
+        self.lists = {
+            (i, k): backward.variable((self.path, i, k), last[i].args[k], "each", (count,))
+            for i, k in self.loop.inputs
+        }
+        self.sums: dict[Variable, Node] = {}  # each with where it goes
         self.constant: dict[int, Product] = {}  # gradients that every turn hands back unchanged
         self.first: dict[int, Product] = {}  # what the carries start from
         self.own: dict[int, list[Product]] = {}  # what else arrives at the last turn
-        self.lines: dict[Step, list[Product]] = {}
 
     def attempt(self) -> tuple[Block, int] | None:
         """The statements, and how many turns they stand for. A failure changes nothing."""
@@ -217,7 +211,7 @@ class _Rolling:
         self._find_the_start()
         if probe := self._turn(count - 1):
             for p, carry in self.carries.items():
-                is_same = probe[1].get(Exit("carry", p)) == [self.algebra.atom(carry)]
+                is_same = probe[1].get(carry) == [self.algebra.atom(carry)]
                 if is_same and not self.outer.pending.get(self.turns[-2][p]):
                     self.constant[p] = self.first[p]
 
@@ -244,13 +238,7 @@ class _Rolling:
                 if is_own := form(term) in forms:
                     forms.remove(form(term))
                 (self.own[p] if is_own else rest).append(term)
-            self.first[p] = g = algebra.add(rest[::-1]) if rest else ZERO
-            step, users = backward.steps.step_of.get(last), backward.steps.naming.syntax.users
-            is_complete = not self.own[p] and all(x not in self.turns[-1] for x in users[last])
-            if step and is_complete and not self.outer.path and _needs_a_line(step, g):
-                self.lines[step] = [g]
-                if backward.chain.goes_by_name(last, g):
-                    self.first[p] = backward.chain.named_gradient(step)
+            self.first[p] = algebra.add(rest[::-1]) if rest else ZERO
 
     def _turn(self, k: int) -> tuple[Block, Pending] | None:
         """The statements of one turn, and what leaves it. None if it cannot be a loop's turn."""
@@ -265,57 +253,52 @@ class _Rolling:
                 turn.pending[node].insert(0, self.constant.get(p) or algebra.atom(self.carries[p]))
         block = backward._through(turn)
 
-        left = {key: algebra.add(x[::-1]) for key, x in turn.pending.items() if x}
-        for key, total in sorted(self.sums.items(), key=lambda x: x[1].node.serial):
-            if key in left:
-                sign = -1 if left[key].coefficient < 0 else 1
-                value = algebra.write(left[key].times(sign), total.shape)
-                block.append(Assign(total, value, "+=" if sign > 0 else "-="))
+        left = {x: algebra.add(terms[::-1]) for x, terms in turn.pending.items() if terms}
+        for total in self._sums_in(left):
+            sign = -1 if left[total].coefficient < 0 else 1
+            value = algebra.write(left[total].times(sign), total.shape)
+            block.append(Assign(total, value, "+=" if sign > 0 else "-="))
         if block or len(self.constant) < len(self.carries):
-            for slot in self.loop.inputs:
-                if (key := Exit("each", slot)) in left:
-                    part = _item(self._list(slot), k)
-                    block.append(Assign(part, algebra.write(left[key], part.shape)))
+            lists = [x for x in self.lists.values() if x in left]
+            block += [Assign(part(x, (k,)), algebra.write(left[x], x.shape[1:])) for x in lists]
         carried = []
         for p, carry in self.carries.items():
-            g = left.get(Exit("carry", p))
+            g = left.get(carry)
             if p not in self.constant:
                 carried.append(Assign(carry, algebra.write(g or ZERO, carry.shape)))
             elif g != self.constant[p] and any(self._flows(nodes, x) for x in self.slots[p]):
                 return None
         return [*block, *self._at_once(carried)], turn.pending
 
-    def _flows(self, nodes: Sequence[Node], slot: Slot) -> Key | None:
-        return self.backward.key(self.outer, nodes[slot[0]], slot[1])
+    def _flows(self, nodes: Sequence[Node], slot: Slot) -> Node | None:
+        return self.backward.target(self.outer, nodes[slot[0]], slot[1])
+
+    def _sums_in(self, left: Container[Node]) -> list[Variable]:
+        return sorted([x for x in self.sums if x in left], key=lambda x: x.node.serial)
 
     def _find_exits(self, turn: Turn) -> bool:
+        """False if the turn is not handed one array of the usual shape for each carry."""
         nodes = turn.nodes
         for p, slots in self.slots.items():
             handed = {nodes[i].args[k] for i, k in slots}
             is_flowing = bool(self._flows(nodes, slots[0]))
+            is_needed = is_flowing or p not in self.constant
             fits = all(x.shape == nodes[p].shape and not x.weak for x in handed)
-            if (len(handed) > 1 and is_flowing) or not (
-                fits or (p in self.constant and not is_flowing)
-            ):
+            if (len(handed) > 1 and is_flowing) or (is_needed and not fits):
                 return False
-            carry = Exit("carry", p) if is_flowing or p not in self.constant else None
-            turn.exits.update({(nodes[i], k): carry for i, k in slots})
-        for i, k in [*self.loop.invariant, *self.loop.inputs]:
-            key = self._flows(nodes, (i, k))
-            if key and (i, k) in self.loop.inputs:
-                key = Exit("each", (i, k))
-            elif key:
-                if not (isinstance(key, Exit) and key.role == "sum"):
-                    total = self.backward.variable(self.outer.label(key), nodes[i].args[k], "sum")
-                    self.backward._sums[key := Exit("sum", key)] = total
-                self.sums[key] = self.backward._sums[key]
-            turn.exits[nodes[i], k] = key
+            turn.exits |= {(nodes[i], k): self.carries[p] if is_needed else None for i, k in slots}
+        for (i, k), variable in self.lists.items():
+            turn.exits[nodes[i], k] = self._flows(nodes, (i, k)) and variable
+        for i, k in self.loop.invariant:
+            total = target = self._flows(nodes, (i, k))
+            if target:
+                if not (isinstance(total, Variable) and total.role == "sum"):  # an outer loop's
+                    total = self.backward.variable(
+                        self.outer.label(target), nodes[i].args[k], "sum"
+                    )
+                self.sums[total] = target
+            turn.exits[nodes[i], k] = total
         return True
-
-    def _list(self, slot: Slot) -> Variable:
-        """For the gradients of the inputs that each turn has for itself."""
-        x = self.turns[-1][slot[0]].args[slot[1]]
-        return self.backward.variable((self.path, slot), x, "each", (len(self.turns),))
 
     def _at_once(self, carried: list[Assign]) -> Iterator[Assign]:
         """Each formula means the old values. One that a later formula needs is kept until then."""
@@ -338,40 +321,27 @@ class _Rolling:
         for nodes in turns:
             for node in nodes:
                 pending.pop(node, None)
-        backward.totals.update(self.lines)
-        backward.results.update(dict.fromkeys(self.lines, self.turns[-1][-1]))
 
         block: Block = []
-        for key, total in sorted(self.sums.items(), key=lambda x: x[1].node.serial):
-            if key in derived[-1][1]:
-                goes_on = key in self.outer.exits.values()  # the outer loop's sum
-                terms = pending[key if goes_on else key.of]  # type: ignore[index]
-                if not goes_on and algebra.atom(total) not in terms:
-                    terms.append(algebra.atom(total))
-                    block.append(Assign(total, algebra.write(ZERO, total.shape)))
-        for slot in self.loop.inputs:
-            if (key := Exit("each", slot)) in derived[-1][1] and derived[-1][0]:
-                block.append(Assign(self._list(slot), algebra.write(ZERO, self._list(slot).shape)))
-            for k, (_, left) in enumerate(derived, skipped):
-                if left.get(key) and (target := self._flows(self.turns[k], slot)):
-                    own = [algebra.atom(_item(self._list(slot), k))]
-                    pending[target] += own if derived[-1][0] else left[key]
+        statements, left = derived[-1]
+        for total in self._sums_in(left):
+            terms = pending[target := self.sums[total]]
+            if target is not total and algebra.atom(total) not in terms:
+                terms.append(algebra.atom(total))
+                block.append(Assign(total, algebra.write(ZERO, total.shape)))
+        for slot, each in self.lists.items():
+            if each in left and statements:
+                block.append(Assign(each, algebra.write(ZERO, each.shape)))
+            for k, (_, sent) in enumerate(derived, skipped):
+                if sent.get(each) and (x := self._flows(self.turns[k], slot)):
+                    pending[x] += [algebra.atom(part(each, (k,)))] if statements else sent[each]
         for p, carry in self.carries.items():
             if p not in self.constant:
                 block.append(Assign(carry, algebra.write(self.first[p], carry.shape)))
-            if target := self._flows(turns[0], self.slots[p][0]):
-                pending[target].append(self.constant.get(p) or algebra.atom(carry))
+            if x := self._flows(turns[0], self.slots[p][0]):
+                pending[x].append(self.constant.get(p) or algebra.atom(carry))
 
         body = backward.merged([statements for statements, _ in derived])
         backwards = len(self.constant) < len(self.carries)
         repeat = Repeat(self.nest, range(skipped, len(self.turns)), backwards, body)
         return [*block, repeat] if body else []
-
-
-def _item(whole: Variable, k: int) -> Node:
-    return Node(OPS["getitem"], (whole,), whole.shape[1:], FLOAT, {"index": (k,)})
-
-
-def _needs_a_line(step: Step, g: Product) -> bool:
-    """A loop's result has one if `label` or a later assignment has named it."""
-    return step.labelled or (step.named and not step.name[-1].isdigit() and bool(g.factors))

@@ -14,7 +14,7 @@ from ...engine.node import Node, Shape
 from ...engine.op import Array
 from ...graph.loops import Loop
 from ...source.sites import Site, text_of
-from ...source.variables import LOOPS, called_name, counter, items_of
+from ...source.variables import called_name, counter, items_of
 from ..output.indices import IndexNames, Written
 
 MOST_ODD_TURNS = 2  # at either end of a loop, which differ from the rest
@@ -111,7 +111,7 @@ class Counters:
         inner = {x for part in loop.inner for turn in part.iterations for x in turn}
         body = [x for x in loop.body if x not in inner] or loop.body
         runs = collections.Counter((self.steps.naming.syntax.site.get(x), x.op) for x in body)
-        around = [{x.syntax: x for x in loops_around(site)} for site in dict(runs.keys())]
+        around = [{x.syntax: x for x in _loops_of(site)} for site in dict(runs.keys())]
         around = [*filter(None, around)]  # a helper's place may not reach as far as the loop
         deepest = max(around, key=len, default={})
         found = [deepest[x] for x in deepest if 2 * sum(x in y for y in around) > len(around)]
@@ -136,12 +136,10 @@ def is_parameter(node: Node) -> bool:
     return node.requires_grad and not node.args
 
 
-def loops_around(site: Site | None) -> Iterator[Site]:
-    """Each loop around the site: the innermost first, and on through the callers."""
+def _loops_of(site: Site | None) -> Iterator[Site]:
+    """Each `for` around the site: the innermost first, and on through the callers."""
     while site:
-        for node in site.ancestors():
-            loops = getattr(node, "generators", [node] if isinstance(node, LOOPS) else [])
-            yield from map(site.at, reversed(loops))
+        yield from map(site.at, site.loops())
         site = site.caller
 
 
@@ -178,8 +176,8 @@ def _match(headers: list[Header], columns: Sequence[Column], axes: Array) -> dic
 
 def _headers(loop: Site) -> list[Header]:
     """The variables of a `for` that count in steps of one."""
-    if not isinstance(syntax := loop.syntax, ast.For | ast.comprehension):
-        return []
+    syntax = loop.syntax
+    assert isinstance(syntax, ast.For | ast.comprehension)
     targets = items_of(syntax.target)
     names = [x.id if isinstance(x, ast.Name) and x.id != "_" else "" for x in targets]
     args = getattr(syntax.iter, "args", [])

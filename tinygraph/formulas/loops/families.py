@@ -22,6 +22,7 @@ from .template import Varying, varying_in
 
 ITEM = re.compile(r"(?:\w+\.)*(\w+)\[[^'\"]*\]")  # `self.hs[t]`, but not `cache["h"]`
 NUMBER = re.compile(r"_?([0-9]{1,9})")
+NEAR = 8
 
 Key = tuple[int, ...]
 Member = Node | int  # a symbol or a constant of a formula, or an integer of an index
@@ -162,9 +163,8 @@ class Families:
         own = next(filter(None, map(pattern.fullmatch, written)), None)
         own = own if all(x.is_own for x in counters) else None
         name = self.claim(stem)
-        self.all.append(
-            family := Family(stem, name, names, {}, None if own and name == stem else text)
-        )
+        family = Family(stem, name, names, {}, None if own and name == stem else text)
+        self.all.append(family)
         keys = np.transpose([x.values for x in counters])
         keys[:, -1] += shift + (int(own[1].replace(" ", "")) if own and own[1] else 0)
         return self._item(family, keys, members, counters)
@@ -177,14 +177,15 @@ class Families:
         The others join it. That is how the value that a loop starts from becomes h[-1].
         """
         turns = np.transpose([x.values for x in counters])
-        for k in (-1, 0):
-            for family, key in self.places[members[k]]:
-                if len(key) == len(counters) and stem in ("", family.stem):
-                    keys = turns + (key - turns[k])
-                    known = [family.members.get(x) for x in map(tuple, keys.tolist())]
-                    is_most = 2 * known.count(None) <= len(known)
-                    if is_most and all(x in (None, y) for x, y in zip(known, members)):
-                        return self._item(family, keys, members, counters)
+        # An integer may be in a family many times, so only places near its ends are tried.
+        last = [(-1, x) for x in self.places[members[-1]][-NEAR:]]
+        for k, (family, key) in last + [(0, x) for x in self.places[members[0]][:NEAR]]:
+            if len(key) == len(counters) and stem in ("", family.stem):
+                keys = turns + (key - turns[k])
+                known = [family.members.get(x) for x in map(tuple, keys.tolist())]
+                is_most = 2 * known.count(None) <= len(known)
+                if is_most and all(x in (None, y) for x, y in zip(known, members)):
+                    return self._item(family, keys, members, counters)
         return None
 
     def _item(

@@ -16,11 +16,11 @@ from ..naming.naming import Naming
 from ..numbers import NumericPass
 from ..shortcuts import separate_writes
 from ..steps import Steps
-from .counters import Others, is_parameter, loops_around
+from .counters import Others, is_parameter
 from .families import NUMBER, stem_of
 
 FEWEST_TURNS = 3
-MANY_TURNS = 6  # these count even if the source shows no loop, as for `sum(losses)`
+MANY_TURNS = 6  # so many are not alike by chance
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class Nest:
                 yield from nest.all()
 
 
-def find_nests(nodes: Sequence[Node], steps: Steps, fewest: int = 2) -> list[Nest]:
+def find_nests(nodes: Sequence[Node], naming: Naming, fewest: int = 2) -> list[Nest]:
     """`nodes` are those that a gradient flows through, oldest first."""
     weights = shared_weights(nodes)
     # The operands may differ: the first turn of `total += x` starts from the number 0.
@@ -46,18 +46,17 @@ def find_nests(nodes: Sequence[Node], steps: Steps, fewest: int = 2) -> list[Nes
     loops = find_loops(nodes, key, least=fewest)
     nests = []
     for loop, others in with_other_turns(loops, nodes):
-        if _is_over_layers(loop, steps.naming):
-            nests += [x for turn in loop.iterations if loop.inner for x in find_nests(turn, steps)]
+        if _is_over_layers(loop, naming):
+            nests += [x for turn in loop.iterations if loop.inner for x in find_nests(turn, naming)]
             continue
-        inner = [find_nests(turn, steps) if loop.inner else [] for turn in loop.iterations]
+        inner = [find_nests(turn, naming) if loop.inner else [] for turn in loop.iterations]
         # A few turns may be alike by chance, where the others take other branches.
         count, (before, after) = len(inner), others
         is_whole = before + after == 0 or before % count + after % count <= count - 2 > 0
-        is_whole = is_whole and _is_written(loop, steps)
         if count >= MANY_TURNS or (is_whole and (count >= FEWEST_TURNS or inner[-1])):
             nests.append(Nest(loop, inner, others))
         elif loop.inner:  # it may cut through the loops within it
-            return find_nests(nodes, steps, count + 1)
+            return find_nests(nodes, naming, count + 1)
     return nests
 
 
@@ -87,13 +86,6 @@ def _is_over_layers(loop: Loop, naming: Naming) -> bool:
     name = lambda x: x.name or NUMBER.sub("", stem_of(naming, x))
     names = [set(map(name, column)) - {""} for column in zip(*loop.iterations)]
     return any(len(x) > 2 for x in names) or any(map(is_parameter, chain(*loop.inputs.values())))
-
-
-def _is_written(loop: Loop, steps: Steps) -> bool:
-    site = steps.naming.syntax.site.get(loop.body[-1])
-    if not site:
-        return bool(loop.body[-1].place)
-    return any(loops_around(site))
 
 
 def steps_for(nests: Sequence[Nest], steps: Steps, numbers: NumericPass) -> Steps:

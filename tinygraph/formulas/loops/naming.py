@@ -11,7 +11,6 @@ import numpy as np
 from ...common.names import printable
 from ...engine.node import Node, topological_order
 from ...graph.primitive import OPS
-from ...graph.rewrite import rewrite
 from ..expressions import Symbol
 from ..output import statements
 from ..output.indices import IndexNames, Written
@@ -22,6 +21,9 @@ from .backward import Block, Repeat, Variable
 from .counters import Column, Counter, Counters, within
 from .families import Families, Family, meaning, stem_of
 from .template import Varied, varying_in
+
+ROLES = ("sum", "line", "carry", "each", "new")  # the first has the first claim to a plain name
+SUFFIXES = {"carry": "next", "new": "new", "each": "all"}
 
 
 class Namer:
@@ -35,59 +37,39 @@ class Namer:
         self._counter_of: dict[Variable, str] = {}
 
     def __call__(self, block: Block) -> list[Statement]:
-        self._counter_of.clear()
-        program = self._with_single_values(self._block(block, [], None), None)
-        for role in ("sum", "line", "carry", "each", "new"):
-            for variable, counter in self._counter_of.items():
-                if variable.role == role:
-                    variable.name = variable.typed = self._name(variable, counter)
+        program = self._block(block, [], None)
+        targets = dict.fromkeys(x.variable for x in statements.assignments(program))
+        variables = [x for x in targets if isinstance(x, Variable)]
+        for variable in sorted(variables, key=lambda x: ROLES.index(x.role)):
+            variable.name = variable.typed = self._name(variable)
         self._define_families()
         return program
 
     def _block(self, block: Block, counters: list[Counter], loop: Repeat | None) -> list[Statement]:
         """The statements in terms of the counters."""
+
+        def leaf(node: Node) -> Node:
+            if isinstance(node, Variable):
+                self._counter_of.setdefault(node, counters[-1].name if counters else "t")
+            if loop and isinstance(node, Varied):
+                return self._member(node, counters, loop)
+            return self._alone(node)
+
         # The loops go first and in forward order, so that a value has the index of its own turn.
-        loops = {id(x): self._for(x, counters) for x in reversed(block) if isinstance(x, Repeat)}
-        leaf = lambda x: self._member(x, counters, loop) if loop and isinstance(x, Varied) else x
+        done = {id(x): self._for(x, counters) for x in reversed(block) if isinstance(x, Repeat)}
         named = functools.partial(self.families.in_counters, counters=counters, leaf=leaf, done={})
-        return [
-            loops[id(x)]
-            if isinstance(x, Repeat)
-            else Assign(named(x.target), named(x.value), x.operator)
-            for x in block
-        ]
-
-    def _with_single_values(
-        self, block: Sequence[Statement], counter: str | None
-    ) -> list[Statement]:
-        """Name the values that are the same in every turn, and note the loop of each variable."""
-
-        def named(node: Node) -> Node:
-            if isinstance(node, Variable) and (counter or node not in self._counter_of):
-                self._counter_of[node] = counter or "t"
-            return node if node.args else self._alone(node)
-
-        done: dict[Node, Node] = {}
-        rename = lambda root: rewrite([root], named, done)[0]
-        return [
-            For(x.counters, self._with_single_values(x.body, x.counters[-1].name))
-            if isinstance(x, For)
-            else Assign(rename(x.target), rename(x.value), x.operator)
-            for x in block
-        ]
+        assign = lambda x: Assign(named(x.target), named(x.value), x.operator)
+        return [done.get(id(x)) or assign(x) for x in block]
 
     def _for(self, repeat: Repeat, outer: list[Counter]) -> For:
-        nest, columns = repeat.nest, [*_columns(repeat.body, 1)]
-        counters = self.counters.of(
-            nest.loop, nest.others, repeat.turns, columns, outer, repeat.backwards
-        )
+        nest, turns, backwards, body = repeat
+        columns = [*_columns(body, 1)]
+        counters = self.counters.of(nest.loop, nest.others, turns, columns, outer, backwards)
         ranges = [
-            statements.Counter(
-                x.name, int(x.values.min()), x.stop, repeat.backwards and not x.values.argmin()
-            )
-            for x in counters
+            statements.Counter(name, int(values.min()), stop, backwards and not values.argmin())
+            for name, values, stop, _ in counters
         ]
-        return For(ranges, self._block(repeat.body, within(outer, counters), repeat))
+        return For(ranges, self._block(body, within(outer, counters), repeat))
 
     # Values of the forward pass
 
@@ -98,7 +80,7 @@ class Namer:
         is_literal = last.shape and not (last.args or self.naming(last))  # as `[0, 2]` is
         is_same = lambda x: np.array_equal(self.steps.values[x.name], last.value)
         if len(members) == 1 or (is_literal and all(map(is_same, members))):
-            return members[0]
+            return self._alone(members[0])
         before, turn = loop.nest.loop.iterations[loop.turns.stop - 2 : loop.turns.stop]
         is_carried = last in before and np.all(np.diff(counters[-1].values) ** 2 == 1)
         own = turn[before.index(last)] if is_carried else last  # the last turn's may have a label
@@ -155,14 +137,14 @@ class Namer:
 
     # Gradients
 
-    def _name(self, variable: Variable, counter: str) -> str:
+    def _name(self, variable: Variable) -> str:
         step = self.steps.step_of.get(variable.node)
         if variable.role == "sum" and variable.is_outermost and step and step.name:
             return step.gradient_symbol.name
         stem = stem_of(self.naming, variable.node) or _kind(variable.node)
         if variable.role != "each" and len(stem) == 2 and stem.endswith("s"):
             stem = stem[0]  # dh, for hs[t]
-        suffix = {"carry": "next", "new": "new", "each": "all"}.get(variable.role, counter)
+        suffix = SUFFIXES.get(variable.role) or self._counter_of[variable]
         return self.names.claim(
             f"d{stem}_{suffix}" if f"d{stem}" in self.names.taken else f"d{stem}"
         )

@@ -27,7 +27,7 @@ def rolled_listing(d: Derivation) -> Listing | None:
     """None if the graph has no loop whose turns read alike."""
     if d.numbers.masked or not d.numbers.order:
         return None
-    nests = find_nests(d.numbers.order, d.graph)
+    nests = find_nests(d.numbers.order, d.graph.naming)
     backward = _derive(d, nests) if nests else None
     if backward and len(backward.rolled) < len(nests):  # the others keep their own steps
         inner = [y for x in nests if x not in backward.rolled for turn in x.inner for y in turn]
@@ -44,7 +44,6 @@ def rolled_listing(d: Derivation) -> Listing | None:
     for step in d.shown:
         if step in backward.totals:
             uses = [x.serial + 0.5 if x.args else oldest_use.get(x, x.serial) for x in step.nodes]
-            uses = [backward.results[step].serial + 0.5] if step in backward.results else uses
             part = len(ends) - bisect.bisect_left(ends, min(uses))
             total = backward.algebra.add(backward.totals[step] or [ZERO])
             parts[part] += _line(step, backward.chain.write(total, step))

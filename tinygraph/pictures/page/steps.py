@@ -26,17 +26,20 @@ GIVEN = 24  # the most inputs on the first step
 class PageStep:
     phase: str  # "forward" or "backward"
     title: str  # for the list of steps
-    link: str  # its name in the page's address
     heading: str  # HTML, as is the body
     body: list[str]
     at: Step | None = None  # whose op is at work
     target: Step | None = None  # who receives a gradient
     completes: bool = False  # the target's gradient is whole after this step
 
-
-def _link(step: Step) -> str:
-    """As `explain` and `compare` have it: Z3, where the picture says Z[3]."""
-    return displayed(step.key[1:])
+    @functools.cached_property
+    def link(self) -> str:
+        """Its name in the page's address. It has the Z3 of `explain` for a picture's Z[3]."""
+        if not self.at:
+            return "inputs" if self.phase == "forward" else "backward"
+        at = displayed(self.at.key[1:])
+        through = "" if self.completes else f"-through-{at}"
+        return f"d{displayed(self.target.key[1:])}{through}" if self.target else at
 
 
 class PageSteps:
@@ -67,7 +70,7 @@ class PageSteps:
             "Press Next or the → key."
         )
         body = [tag("p", text(words)), some(figures, len(inputs), GIVEN), self._notes("forward")]
-        return PageStep("forward", "The inputs", "inputs", "Forward: the inputs", body)
+        return PageStep("forward", "The inputs", "Forward: the inputs", body)
 
     def _forward(self, step: Step) -> PageStep:
         markup, worked, name = self.markup, forward(self.derivation, step), self.name(step)
@@ -85,23 +88,21 @@ class PageSteps:
             spelling,
             markup.about_m(worked.operands, []),
         ]
-        return PageStep("forward", name, _link(step), f"Forward: {text(name)}", body, step)
+        return PageStep("forward", name, f"Forward: {text(name)}", body, step)
 
     def _seed(self) -> PageStep:
         root, J = self.root, self.name(self.root)
         if root.gradient is None:
             body = [tag("p", text(f"{J} depends on no parameter, so it has no gradient."))]
-            return PageStep("backward", "No gradient", "backward", "Backward: no gradient", body)
+            return PageStep("backward", "No gradient", "Backward: no gradient", body)
         words = (
             "The gradient of a quantity x is written dx. It says how fast the result changes as x "
             f"does. The pass starts at {J}. Each step multiplies the gradient that comes in by a "
             "local gradient, and sends the product back along one arrow."
         )
         body = [tag("p", text(words)), *self._whole(root), self._notes("backward")]
-        heading = "Backward: the start"
-        return PageStep(
-            "backward", f"d{J}: the start", f"d{_link(root)}", heading, body, root, root, True
-        )
+        title = f"d{J}: the start"
+        return PageStep("backward", title, "Backward: the start", body, root, root, True)
 
     def _backward(self) -> Iterator[PageStep]:
         passes = list(backward(self.derivation))
@@ -127,16 +128,13 @@ class PageSteps:
         through = self.markup.formula(formula, step.symbol) if is_short else text(name)
         heading = f"Backward to {text(self.name(target))}, through {through}"
         title = f"{arrow.key} {arrow.equals} … through {name}"
-        link = f"d{_link(target)}" + ("" if is_last else f"-through-{_link(step)}")
-        return PageStep("backward", title, link, heading, body, step, target, is_last)
+        return PageStep("backward", title, heading, body, step, target, is_last)
 
     def _unsent(self, step: Step) -> PageStep:
         """A gradient that no rule sends: that of data, or of a parameter that nothing reaches."""
         key = "d" + self.name(step)
         body = self.verdicts.around(step, self._whole(step))
-        return PageStep(
-            "backward", key, f"d{_link(step)}", f"Backward: {text(key)}", body, step, step, True
-        )
+        return PageStep("backward", key, f"Backward: {text(key)}", body, step, step, True)
 
     def _whole(self, step: Step) -> list[str]:
         markup, symbol = self.markup, step.gradient_symbol
