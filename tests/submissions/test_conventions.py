@@ -88,6 +88,37 @@ def test_an_activation_from_an_absent_module_is_the_usual_one(tmp_path):
     assert result.status == "ok" and "sigmoid is not in the files" in result.report
 
 
+def test_a_slope_from_an_absent_module_is_the_usual_one(tmp_path):
+    source = CONVENTIONS["a network class"][0].replace(
+        "self.h * (1 - self.h)", "sigmoid_der(self.h)"
+    )
+    source = "from absent import sigmoid_deriv\n" + source.replace("sigmoid_der", "sigmoid_deriv")
+    assert result_for(tmp_path, "a.py", source).status == "ok"
+
+
+@pytest.mark.parametrize("layers", [2, 3, 4])
+def test_a_list_of_sizes_that_is_read_entry_by_entry(tmp_path, layers):
+    shapes = ", ".join(f"np.ones((sizes[{l + 1}], sizes[{l}]))" for l in range(layers))
+    source = f"""
+class Net:
+    def __init__(self, sizes):
+        self.weights = [{shapes}]
+    def forward(self, X):
+        self.A = [X]
+        for W in self.weights:
+            self.A.append(W @ self.A[-1])
+        return self.A[-1]
+    def backward(self, Y):
+        delta, grad_w = self.A[-1] - Y, []
+        for W, A in zip(self.weights[::-1], self.A[-2::-1]):
+            grad_w.insert(0, delta @ A.T)
+            delta = W.T @ delta
+        return grad_w
+"""
+    result = result_for(tmp_path, "a.py", source)
+    assert (result.status, len(result.worst.rows)) == ("ok", layers)
+
+
 def test_a_list_of_weights_a_table_of_functions_and_a_loss_that_is_named(tmp_path):
     source = """
 from absent import *

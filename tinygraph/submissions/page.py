@@ -37,14 +37,11 @@ def as_page(result: Result) -> str:
     """All that came from the file or its process is escaped, and an image cannot run a script."""
     body = []
     for part, status in result.parts:
-        body += [
-            f'<h2>{escape(part.function)}: <span class="{status}">{status}</span></h2>'
-        ] * bool(part.function)
+        if part.function:
+            body.append(f'<h2>{escape(part.function)}: <span class="{status}">{status}</span></h2>')
         body.append(f"<pre>{escape(part.report or part.message)}</pre>")
-        body += [
-            f'<p><a href="#c{cell}l{line}">Go to line {line}</a></p>'
-            for cell, line in part.marked[:1]
-        ]
+        for cell, line in part.marked[:1]:
+            body.append(f'<p><a href="#c{cell}l{line}">Go to line {line}</a></p>')
         if part.picture:
             body.append(
                 f'<img alt="The graph" src="data:image/svg+xml;base64,{escape(part.picture)}">'

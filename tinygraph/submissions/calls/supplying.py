@@ -87,7 +87,7 @@ class FileExamples(Examples):
         return self.choose("layout", [*dict.fromkeys(likeliest + others)])
 
     def sizes(self, layers: int | None = None) -> list[int]:
-        layers = layers or self.usage.layers or self.choose("layers", [3, 2], HARD)
+        layers = layers or self.choose("layers", [3, 2, 4], HARD)
         return [
             self.size("n"),
             *itertools.islice(itertools.cycle(HIDDEN), layers - 1),

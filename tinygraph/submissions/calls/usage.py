@@ -177,15 +177,6 @@ class Usage:
                         return True
         return False
 
-    @functools.cached_property
-    def layers(self) -> int | None:
-        """How many there are, if the list of sizes is only ever read as in `sizes[2]`."""
-        reads = [n for n in self.nodes if isinstance(n, ast.Name) and role_of(n.id) == "sizes"]
-        picks = [n for n in self.nodes if isinstance(n, ast.Subscript) and n.value in reads]
-        indices = [ast.unparse(pick.slice) for pick in picks]
-        is_fixed = len(picks) == len(reads) and all(map(str.isdecimal, indices))
-        return max(map(int, indices)) if is_fixed and len(set(indices)) > 2 else None
-
     @property
     def has_variants(self) -> bool:
         """Whether the file has a further backward pass, which may be for another setting."""
