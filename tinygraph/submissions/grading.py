@@ -123,7 +123,8 @@ class Grader:
 
     def _with_training_step(self, report: Checked, unit: Unit, right: Attempt) -> Checked:
         """The report on the step that uses these right gradients, if that is wrong."""
-        plans = list(itertools.islice(self.finder.training_steps(unit), MOST_STEPS))
+        passed = {call.function for call in right.trial.calls} if right.trial else set()
+        plans = list(itertools.islice(self.finder.training_steps(unit, passed), MOST_STEPS))
         if any(plan.title in self._steps for plan in plans):  # several layers share one step
             return report
         self._steps.update(plan.title for plan in plans)

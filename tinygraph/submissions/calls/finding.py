@@ -117,11 +117,15 @@ class Finder:
         step = loop.function(name, self.program.scope, self.trains)
         return Plan([(step, "step")], owner, loop, holders)
 
-    def training_steps(self, unit: Unit) -> Iterator[Plan]:
-        """The ways to run a backward pass up to the update of the weights, the smallest first."""
+    def training_steps(self, unit: Unit, passed: set[FunctionType]) -> Iterator[Plan]:
+        """The ways to run a backward pass up to the update of the weights, the smallest first.
+
+        `passed` has the functions with which it was found right.
+        """
         outer = [plan for plan in self.outer_loops if unit.function in self.reach(plan.step())]
         plans = [plan for plan in unit.plans + unit.second_opinions if plan.calls[0][1] == "step"]
         updates = [plan for plan in unit.second_opinions if plan.calls[-1][1] == "update"]
+        updates.sort(key=lambda plan: {f for f, _ in plan.calls[:-1]} != passed - {plan.step()})
         for plan in plans + outer + updates:
             if plan.loop and not self._updates(plan):
                 plan = self._plan(plan.loop.whole(), plan.owner, plan.holders)
