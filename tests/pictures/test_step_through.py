@@ -223,7 +223,7 @@ def test_cards_and_zoom(reader):
 def test_a_fold_opens_and_shows_what_vanishes(reader):
     reader.open("ten_layers", "dW5")
     assert "folded" in reader.one("header") and "vanishing" in reader.one(".verdict")
-    assert reader.one("aside .now").startswith("dW5") and not reader.flaws()
+    assert reader.one("aside .now").startswith("dW[5]") and not reader.flaws()
     reader.tab_to(".fold a")
     reader.press("Enter")
     assert reader.step == "db1"
