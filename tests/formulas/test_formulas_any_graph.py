@@ -169,6 +169,7 @@ def test_a_branch_that_is_not_taken_sends_nothing():
     with np.errstate(all="ignore"):
         d = check(np.sum(np.where(x > 0, np.sqrt(x).named("r"), 0)))
     np.testing.assert_array_equal(run(d)["dx"], [0, 0, 0.25])
+    assert "isnan" not in str(d)
 
 
 def test_a_nan_that_really_arises_keeps_the_plain_formulas():

@@ -231,11 +231,13 @@ class Chain:
         if part is None:
             return None
         result = part.node if isinstance(part, Tensor) else constant(np.asarray(part)[()])
-        if built_in in ("maximum", "minimum") and any(x.weak for x in node.args):
-            # `(Z > 0) + (Z == 0) / 2` is the course's `Z > 0` if no entry of Z is 0.
-            for x in self._unread(result):
-                if op_name(x) == "equal" and self.algebra.may_assume(not x.value.any()):
-                    self._recorded[x] = ZERO
+        is_clamp = built_in in ("maximum", "minimum") and any(x.weak for x in node.args)
+        # Cases that no entry meets are left out: the tie in `(Z > 0) + (Z == 0) / 2`, or a NaN.
+        for x in self._unread(result) if is_clamp or self.numbers.masked else ():
+            is_nan = op_name(x) == "bitwise_and" and op_name(x.args[1]) == "isnan"
+            is_case = is_nan or (is_clamp and op_name(x) == "equal")
+            if is_case and self.algebra.may_assume(not x.value.any()):
+                self._recorded[x] = ZERO
         return self.algebra.multiply(scale, self._read(result)), result.value
 
     def _operands(self, node: Node) -> Sequence[Array]:

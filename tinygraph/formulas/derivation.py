@@ -25,7 +25,7 @@ from .naming.naming import Naming
 from .numbers import numeric_pass
 from .output.indices import IndexNames
 from .output.listing import Listing, gradient_lines, listed
-from .output.statements import Statement, assignments
+from .output.statements import assignments
 from .output.text import Style, code
 from .output.textbook import Textbook
 from .steps import Step, Steps
@@ -124,11 +124,6 @@ class Derivation:
         return rolled_listing(self) or self.unrolled
 
     @property
-    def block(self) -> list[Statement]:
-        """The statements that are printed."""
-        return self.listing.block
-
-    @property
     def rolled(self) -> bool:
         """Whether a loop is printed once, with its index."""
         return self.listing is not self.unrolled
@@ -161,11 +156,6 @@ class Derivation:
     def notes(self) -> list[str]:
         """What a reader has to know, in sentences."""
         return self.unrolled.notes
-
-    @property
-    def legend(self) -> list[str]:
-        """What the generated names stand for."""
-        return self.unrolled.legend
 
     def __str__(self) -> str:
         return self.listing.text
@@ -245,7 +235,7 @@ class Derivation:
 
     def _repr_latex_(self) -> str | None:
         # A notebook takes minutes to typeset thousands of lines, and shows the plain text at once.
-        return f"$${self.latex()}$$" if len([*assignments(self.block)]) <= 200 else None
+        return f"$${self.latex()}$$" if len([*assignments(self.listing.block)]) <= 200 else None
 
     # For pictures and checkers
 

@@ -283,7 +283,7 @@ class Steps:
                 if x.name not in self.numbers:
                     self.numbers[x.name] = self._named_number(x.name, x.number)
                 self._leaves[x] = self.numbers[x.name]
-        self.m = m = average and self._named_number(average.name, average.m)
+        self.m = m = self._named_number(average.name, average.m) if average else None
         if average and m:
             self._leaves |= {x: m for x in numbers if average.is_m(x)}
             self._leaves |= {x: self._in_terms_of_m(x, k, m) for x, k in average.divisors.items()}

@@ -29,7 +29,7 @@ from .linear import SMALL, Linear, fits, keeps_order, swapped, without
 from .nan_masks import is_free_of_nan
 from .normal_form import HIGHEST_POWER
 from .one_hot import EYE, OneHot, is_diagonal, label_axis, one_hot_labels
-from .terms import ONE, UNIT, ZERO, Atom, Product, just
+from .terms import ONE, UNIT, ZERO, Atom, Product, as_product
 
 GUARDS = ("equal", "bitwise_and", "isnan", "survivors")  # how rules single out their special cases
 
@@ -147,8 +147,12 @@ class Identities(Linear):
                 return self.add([x, self._mean(x, old, settings["axis"]).times(-1)])
             case "cofactors" if self.may_assume(_is_invertible(t.args[0].value)):
                 return self._cofactors(x, old)
-            case "getitem" | "setitem" | "scatter" if self.backward:
-                return self._indexed(name, t, args)
+            case "getitem" if self.backward:
+                return self._picked(x, settings["index"])
+            case "scatter" if self.backward and keeps_order(t):  # it undoes `[:, None]`
+                return self._reshape(x, old, t.shape)
+            case "scatter" if self.backward and len(settings["indices"]) == 1:
+                return self._times_one_hot(t, x, args[1:])
             case "where":
                 return self._where(t.args[0], *args)
             case "sigmoid" if self.backward:
@@ -204,59 +208,43 @@ class Identities(Linear):
 
     # Indices
 
-    def _indexed(self, name: str, t: Node, args: Sequence[Product]) -> Product | None:
-        x, old = args[0], t.args[0]
-        index, *others = t.settings.get("indices") or [t.settings["index"]]
-        if name == "getitem":
-            if x.atom and x.atom.name == "scatter" and x.atom.node.settings["indices"] == (index,):
-                return None if ARRAY in index else self.multiply(x.scale, x.atom.args[0])
-            return None if x.factors else x
-        if others:
-            return None
-        if name == "setitem":  # with one entry in each row cleared
-            clears = not x.factors and args[1] == ZERO
-            marks = self._one_hot(t, index, args[2:]) if clears else None
-            return marks and self.multiply(x, self.add([ONE, marks.times(-1)]))
-        if keeps_order(t):
-            return self._reshape(x, old.shape, t.shape)  # it undoes `[:, None]`
-        is_finite = not x.factors or np.isfinite(old.value).all()
-        marks = self._one_hot(t, index, args[1:]) if is_finite else None
-        if not (marks and marks.atom):
-            return None
-        factors = [self.power(self._spread(f, k, marks.atom), k) for f, k in x.factors]
-        return self.multiply(marks, x.scale, *factors)
+    def _picked(self, x: Product, index: Index) -> Product | None:
+        """x[index], if x is a number, or was just put at that index."""
+        if x.atom and x.atom.name == "scatter" and x.atom.node.settings["indices"] == (index,):
+            return None if ARRAY in index else self.multiply(x.scale, x.atom.args[0])
+        return None if x.factors else x
 
-    def _one_hot(self, t: Node, index: Index, arrays: Sequence[Product]) -> Product | None:
-        """The matrix with a 1 at each entry that `t` writes, if that is one in each row."""
-        recorded = t.args[len(t.args) - len(arrays) :]
+    def _times_one_hot(self, t: Node, x: Product, arrays: Sequence[Product]) -> Product | None:
+        """A scatter that puts one entry of x into each row, as a product with a one-hot matrix."""
+        (index,), (values, *recorded) = t.settings["indices"], t.args
         axis = label_axis(t.shape, index, recorded)
-        if axis is None or not self.may_assume(arrays or (t.shape, (0,)) in self._softmaxes):
+        is_label = axis is not None and (arrays or (t.shape, (0,)) in self._softmaxes)
+        is_finite = is_label and (not x.factors or np.isfinite(values.value).all())
+        if axis is None or not self.may_assume(is_finite):
             return None
         ones = self.write(ONE, without(t.shape, (axis,)))
-        nodes = [self.write(p, x.shape, real=False) for p, x in zip(arrays, recorded)]
+        nodes = [self.write(p, array.shape, real=False) for p, array in zip(arrays, recorded)]
         node = call("scatter", ones, *nodes, shape=t.shape, indices=OneHot([index], axis))
-        return self._atom(node, [ONE, *arrays])
+        factors = [self.power(self._spread(f, k, node, arrays), k) for f, k in x.factors]
+        return self.multiply(self._atom(node, [ONE, *arrays]), x.scale, *factors)
 
-    def _spread(self, atom: Atom, power: int, marks: Atom) -> Product:
+    def _spread(self, atom: Atom, power: int, marks: Node, arrays: Sequence[Product]) -> Product:
         """A factor with one entry for each row, as a matrix that agrees with it at the `marks`."""
-        shape, indices = marks.node.shape, marks.node.settings["indices"]
-        if atom.name == "getitem" and atom.args[1:] == marks.args[1:]:  # p for p[rows, y]
+        shape, indices = marks.shape, marks.settings["indices"]
+        if atom.name == "getitem" and atom.args[1:] == (*arrays,):  # p for p[rows, y]
             whole = self.steps.values.get(atom.node.args[0].name or "", np.nan)
             is_picked = np.shape(whole) == shape and atom.node.settings["index"] == indices[0]
             if is_picked and np.isfinite(np.float_power(whole, power)).all():
                 return atom.args[0]
         column = (*shape[: indices.axis], 1, *shape[indices.axis + 1 :])
-        return self._reshape(just(atom), marks.node.args[0].shape, column)
+        return self._reshape(as_product(atom), marks.args[0].shape, column)
 
     # Sums
 
     def _sum(self, p: Product, shape: Shape, axis: Axes, keepdims: bool) -> Product:
-        terms = (p.atom and p.atom.terms) or (p.unscaled,)
         if self.backward and axis and 0 not in shape:
             if self._sums_to_zero(p, ends := _from_the_end(axis, shape)):
                 return ZERO
-            if len(rest := [x for x in terms if not self._sums_to_zero(x, ends)]) < len(terms):
-                return self._sum(self.multiply(p.scale, self.add(rest)), shape, axis, keepdims)
             lines_up = lambda x: keepdims or len(x.node.shape) < -ends[-1]
             outside = tuple([f for f in p.factors if lines_up(f[0]) and not _varies(f[0], ends)])
             if outside:
@@ -265,6 +253,7 @@ class Identities(Linear):
                 return self.multiply(Product(UNIT, outside), total)
         if not p.factors:  # a sum over the examples cancels their 1 / m
             return self.multiply(p, *[self.atom(self.steps.count(shape, (a,))) for a in axis])
+        terms = (p.atom and p.atom.terms) or (p.unscaled,)
         sums = [self._unit_sum(term.atom, shape, axis) for term in terms]
         if None not in sums:
             self.sums_to_one.update({node: None for nodes in sums for node in nodes or ()})
@@ -309,7 +298,7 @@ def _as_mask(t: Node, args: Sequence[Product]) -> Product | None:
     atom = args[0].atom
     if atom and atom.name == "where" and atom.args[1:] == (ONE, ZERO):
         atom = atom.args[0].atom
-    return just(atom) if atom and atom.node.dtype == bool else None
+    return as_product(atom) if atom and atom.node.dtype == bool else None
 
 
 def _from_the_end(axis: Axes, shape: Shape) -> Axes:

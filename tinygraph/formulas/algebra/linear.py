@@ -15,7 +15,7 @@ from ...graph.primitive import facts, op_name
 from ...ops.aliases import Axes
 from ..expressions import Builder
 from .normal_form import Algebra
-from .terms import COSTLY, UNIT, ZERO, Atom, Product, just
+from .terms import COSTLY, UNIT, ZERO, Atom, Product, as_product
 
 SMALL = 16  # the cost up to which all of a formula is searched for a shorter form
 DEPTH = 2  # of a longer formula, so many levels are
@@ -41,8 +41,8 @@ class Linear(Algebra):
         cost = min(1 + sum(p.cost for p in args), COSTLY)
         is_number = not (node.shape or any(p.factors for p in args)) and node.dtype.kind == "f"
         atom = Atom(node, cost, (), tuple(args), key, all(p.of_data for p in args), is_number)
-        self._known.setdefault(key, just(atom))
-        return just(atom)
+        self._known.setdefault(key, as_product(atom))
+        return as_product(atom)
 
     def _linear(
         self, name: str, args: Sequence[Product], shapes: Sequence[Shape], **settings: object

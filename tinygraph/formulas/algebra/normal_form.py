@@ -19,10 +19,10 @@ from .terms import (
     Powers,
     Product,
     as_fraction,
+    as_product,
     in_range,
-    just,
     merged,
-    scaled,
+    merged_by_age,
 )
 from .writing import Writer
 
@@ -44,7 +44,7 @@ class Algebra:
             return Product(as_fraction(float(node.value)))
         if node not in self._atoms:
             self._atoms[node] = Atom(node, of_data=of_data, is_number=isinstance(node, NamedNumber))
-        return just(self._atoms[node])
+        return as_product(self._atoms[node])
 
     def write(self, p: Product, shape: Shape | None = None, real: bool = True) -> Node:
         """As an expression; if given, of that full `shape`, and with `real`, in floats."""
@@ -68,7 +68,7 @@ class Algebra:
         """Moves the entries of `p`, as a transpose does: term by term, or factor by factor."""
         if p.atom and p.atom.terms:
             return self.multiply(p.scale, self.add([*map(move, p.atom.terms)]))
-        return self.multiply(p.scale, *[self.power(move(just(x)), k) for x, k in p.factors])
+        return self.multiply(p.scale, *[self.power(move(as_product(x)), k) for x, k in p.factors])
 
     def _multiply(self, a: Product, b: Product) -> Product:
         coefficient = b.coefficient if a.coefficient is UNIT else a.coefficient
@@ -78,7 +78,7 @@ class Algebra:
             return ZERO
         if max(coefficient.denominator, abs(coefficient.numerator)) > 10**18:
             coefficient = Fraction(float(coefficient))
-        factors, numbers = merged(a.factors, b.factors), scaled(a.numbers, b.numbers)
+        factors, numbers = merged(a.factors, b.factors), merged_by_age(a.numbers, b.numbers)
         if not in_range(coefficient) or _is_too_long(numbers):
             return self.multiply(self._sealed(a, wholly=True), self._sealed(b, wholly=True))
         if _is_too_long(factors):
@@ -123,24 +123,18 @@ class Algebra:
         return [self.multiply(others, *choice) for choice in choices]
 
     def _sum_atom(self, terms: list[Product]) -> Product:
-        """A sum and its negative are one atom, so that they can cancel."""
-        key = frozenset([term.key for term in terms])
-        if key not in self._sums:
-            negated = [term.times(-1) for term in terms]
-            if opposite := self._sums.get(frozenset([term.key for term in negated])):
-                return just(opposite).times(-1)
-            if all(term.coefficient < 0 or _is_labels(term) for term in terms) and any(
-                term.coefficient < 0 and not _is_labels(term) for term in terms
-            ):
-                return self._sum_atom(negated).times(-1)
+        """The sign is taken out of -A - B, and out of one-hot labels minus the prediction."""
+        others = [term for term in terms if not _is_labels(term)]
+        if others and all(term.coefficient < 0 for term in others):
+            return self._sum_atom([term.times(-1) for term in terms]).times(-1)
+        if (key := frozenset([term.key for term in terms])) not in self._sums:
             atom = self._sums[key] = Atom(self.writer.sum(terms), _cost(terms), tuple(terms))
             atom.of_data = all(term.of_data for term in terms)
             atom.is_number = not any(term.factors for term in terms)
-        return just(self._sums[key])
+        return as_product(self._sums[key])
 
 
 def _is_labels(term: Product) -> bool:
-    """One-hot labels are subtracted from the prediction, and not the prediction from them."""
     return bool(term.atom and term.atom.name in ("scatter", "one_hot") and term.of_data)
 
 

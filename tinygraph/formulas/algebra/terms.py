@@ -83,26 +83,29 @@ class Product(NamedTuple):
         return Product(UNIT, self.factors)
 
     def times(self, number: Fraction | int, numbers: Powers = ()) -> Product:
-        return Product(self.coefficient * number, self.factors, scaled(self.numbers, numbers))
+        return Product(
+            self.coefficient * number, self.factors, merged_by_age(self.numbers, numbers)
+        )
 
 
 UNIT = Fraction(1)
 ZERO, ONE = Product(Fraction(0)), Product(UNIT)
 
 
-def just(atom: Atom) -> Product:
+def as_product(atom: Atom) -> Product:
     return Product(UNIT, (), ((atom, 1),)) if atom.is_number else Product(UNIT, ((atom, 1),))
 
 
 def merged(a: Powers, b: Powers) -> Powers:
+    """The product of two sets of powers."""
     powers = dict(a)
     for atom, power in b:
         powers[atom] = powers.get(atom, 0) + power
     return tuple([(atom, power) for atom, power in powers.items() if power])
 
 
-def scaled(a: Powers, b: Powers) -> Powers:
-    """The product of two sets of named numbers."""
+def merged_by_age(a: Powers, b: Powers) -> Powers:
+    """The same for named numbers, which are kept in order."""
     return tuple(sorted(merged(a, b), key=lambda x: x[0].node.serial)) if a and b else a or b
 
 

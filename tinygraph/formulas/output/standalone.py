@@ -83,7 +83,7 @@ def module(d: Derivation) -> str:
 
     result = names.claim("grads")
     body = [
-        *[f"# {note}" for note in d.notes + d.legend if "before the update" not in note],
+        *[f"# {note}" for note in d.notes + d.unrolled.legend if "before the update" not in note],
         *([d.m_line] if d.m else []),
         *[f"{x.name} = {written_out(x.number)}" for x in numbers if x is not d.graph.m],
         *checks,
