@@ -71,9 +71,9 @@ class Algebra:
         return self.multiply(p.scale, *[self.power(move(as_product(x)), k) for x, k in p.factors])
 
     def _multiply(self, a: Product, b: Product) -> Product:
-        coefficient = b.coefficient if a.coefficient is UNIT else a.coefficient
-        if a.coefficient is not UNIT and b.coefficient is not UNIT:
-            coefficient = a.coefficient * b.coefficient
+        if a.coefficient is UNIT and not a.powers:
+            return b
+        coefficient = a.coefficient if b.coefficient is UNIT else a.coefficient * b.coefficient
         if not coefficient:
             return ZERO
         if max(coefficient.denominator, abs(coefficient.numerator)) > 10**18:

@@ -54,6 +54,8 @@ class Product(NamedTuple):
 
     @property
     def shape(self) -> Shape:
+        if len(self.factors) == 1:
+            return self.factors[0][0].node.shape
         return joint_shape([atom.node.shape for atom, _ in self.factors])
 
     @property

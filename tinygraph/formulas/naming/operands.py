@@ -104,21 +104,14 @@ class Operands:
 
     def _drop_changing_numbers(self) -> None:
         """A name such as `t` in `t * dt` stands for another number at each turn."""
-        leaves = {
+        numbers = {
             graph: [x for x in history([graph]) if isinstance(x, Plain) and x.name and not x.shape]
-            for graph in dict.fromkeys(self.graphs.values())
+            for graph in set(self.graphs.values())
         }
-        values = defaultdict(set)
-        for x in itertools.chain(*leaves.values()):
-            values[x.name].add(float(x.value))
-        changing = {
-            name for name in values if len(values[name]) > 1 or name in self.variables.values_of
-        }
-        self.graphs = {
-            node: graph
-            for node, graph in self.graphs.items()
-            if not any(x.name in changing for x in leaves[graph])
-        }
+        distinct = {(x.name, float(x.value)) for xs in numbers.values() for x in xs}
+        values = Counter(name for name, _ in distinct)
+        is_fixed = lambda x: values[x.name] == 1 and x.name not in self.variables.values_of
+        self.graphs = {x: g for x, g in self.graphs.items() if all(map(is_fixed, numbers[g]))}
 
     # The search. It yields each value that an expression may have, the likeliest first.
 
