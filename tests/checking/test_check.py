@@ -155,7 +155,7 @@ def test_the_line_is_found_in_a_function_that_was_made_twice():
 
 def edited(tmp_path, source, old="", new=""):
     """What the source defines, with one text replaced, and the number of that text's line."""
-    (path := tmp_path / f"learner{len(old)}.py").write_text(source.replace(old, new))
+    (path := tmp_path / f"learner{len(new)}.py").write_text(source.replace(old, new))
     return runpy.run_path(str(path)), source[: source.index(old)].count("\n") + 1
 
 
@@ -221,6 +221,26 @@ def test_the_line_of_an_empty_mask_a_swapped_product_a_missing_sum_or_a_nan(tmp_
     scope, line = edited(tmp_path, LAYER, old, new)
     report = tg.check(scope["Layer"](), X)
     assert report.line == line and "it should be" in report.advice, report
+
+
+CHAIN = """
+import numpy as np
+def loss(w, X, y):
+    z = X @ w
+    a = np.tanh(z)
+    return np.sum((a - y) ** 2) / 2
+def gradient(w, X, y):
+    z = X @ w
+    da = np.tanh(z) - y
+    dz = da * (1 - np.tanh(z) ** 2)
+    return X.T @ dz
+"""
+
+
+@pytest.mark.parametrize("slope", ["(np.tanh(z) ** 2 - 1)", "np.exp(-z * z * z) / 3"])
+def test_the_line_is_the_first_whose_value_is_wrong(tmp_path, slope):
+    scope, line = edited(tmp_path, CHAIN, "(1 - np.tanh(z) ** 2)", slope)
+    assert tg.check(scope["loss"], scope["gradient"], W[:, 0], X, X[:, 0] ** 2).line == line
 
 
 def test_a_stored_gradient_that_stays_zero_does_not_pass(tmp_path):

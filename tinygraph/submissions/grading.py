@@ -56,10 +56,11 @@ class Grader:
         """Each backward pass's name, whether it must be checked, and the report on it."""
         only = self.task.function or (USUAL_NAME if self.task.is_network else None)
         units = self.finder.units(only)
+        intact = [f.__name__ for f, _ in self.finder.members]
         broken = {
             name: error
             for name, error in self._broken_functions().items()
-            if (name == only if only else _may_be_pass(name, is_alone=not units))
+            if (name == only if only else _may_be_pass(name, not units, intact))
         }
         yield from ((name, True, syntax_error(error)) for name, error in broken.items())
         if only and not (units or broken):
@@ -253,9 +254,13 @@ def _squeezed(site: Site) -> list[Edit]:
     return [Edit("", x, f"{NUMPY}.squeeze({ast.unparse(x)})[()]") for x in found]
 
 
-def _may_be_pass(name: str, is_alone: bool) -> bool:
-    """A loss may return gradients too. That is likely if the file has no other backward pass."""
-    pattern = f"{roles.BACKWARD}|{roles.LOSS}" if is_alone else roles.BACKWARD
+def _may_be_pass(name: str, is_alone: bool, intact: list[str]) -> bool:
+    """A loss may return gradients too. That is likely if the file has no other backward pass.
+
+    A forward pass counts if none is intact.
+    """
+    has_forward = any(roles.called(other, roles.FORWARD) for other in intact)
+    pattern = roles.BACKWARD + f"|{roles.LOSS}" * is_alone + f"|{roles.FORWARD}" * (not has_forward)
     return roles.called(name, pattern) and not roles.called(name, roles.NOT_A_PASS)
 
 

@@ -25,7 +25,9 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")  # these run where they stand
 BLOCKS = (ast.If, ast.Try, ast.With, ast.For)
 MUTATORS = {"append", "extend", "insert", "update", "setdefault"}
-BUILDS = re.compile("add|init|build|compile|use|set")  # methods that put a network together
+BUILDS = re.compile(
+    "add|init|build|compile|use|set|load|config"
+)  # methods that put a network together
 # `from numpy import *` replaces built-ins such as `sum`, so it matters even if no name is missing.
 SHADOWING = {"numpy", "pylab", "math"}
 MAX_REFERENCES = 100_000

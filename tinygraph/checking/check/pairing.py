@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -45,6 +47,7 @@ def variables(trial: Trial) -> dict[Path, np.ndarray]:
             is_setting = path[1:] and (has_arrays or path[0] in ("self", "globals"))
             is_input = role in ("weight", "bias") or (isinstance(x, float) and not is_setting)
             is_input &= not (isinstance(x, int) and path[-1] in ("B", "W") and x > 1)  # sizes
+            is_input &= path[-1] not in _indices(tuple(trial.functions))  # as the b in X[b]
         if is_input and role != "gradient" and not isinstance(x, bool):
             found[path] = np.asarray(x, float)
     return found
@@ -72,7 +75,10 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
 
     returned = {p: x for p, x in returned.items() if p not in fresh and role_at(p) != "loss"}
     stored = {p: x for p, x in stored.items() if role_at(p) == "gradient"}
-    filled, local = {p: x for p, x in stored.items() if x.any()}, _locals(after, watch)
+    filled, local = (
+        {p: x for p, x in stored.items() if x.any() or not x.size},
+        _locals(after, watch),
+    )
     named: Claims = {}
     for source in returned, filled, local:
         free = {p: x for p, x in before.items() if p not in named}
@@ -111,6 +117,12 @@ def _form(gradient: Path) -> Path:
 @functools.lru_cache(64)
 def _updated_names(functions: tuple[object, ...]) -> set[str]:
     return updated(nodes(*functions))
+
+
+@functools.lru_cache(64)
+def _indices(functions: tuple[object, ...]) -> set[str]:
+    picks = [node.slice for node in nodes(*functions) if isinstance(node, ast.Subscript)]
+    return {pick.id for pick in picks if isinstance(pick, ast.Name)}
 
 
 def _made_in_one_piece(trial: Trial, after: Values) -> Values:
@@ -200,7 +212,11 @@ def _by_position(
         return dict(zip(free, left))  # in their order, though some have the wrong shape
 
     def is_misshapen(at: Path, path: Path) -> bool:
-        """Whether it is a weight's gradient by its name, or but for a transpose."""
+        """Whether it is a weight's gradient by its name or but for a transpose, or that of an
+        input which the forward pass has broadcast."""
+        if role_at(path) == "data" and trial.upstream:
+            sizes = itertools.zip_longest(claimed[at].shape[::-1], inputs[path].shape[::-1])
+            return all(own in (size, 1, None) for size, own in sizes)
         is_named = role_at(at) == "gradient" and role_of(subject(str(at[-1]))) == role_at(path)
         return is_learned(path) and (is_named or fits(claimed[at].T, inputs[path]))
 

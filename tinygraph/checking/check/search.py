@@ -37,7 +37,7 @@ MOST_POINTS = 4
 LARGEST = {"examples": 50, "side": 64, "outputs": 300}  # larger numbers in an error are others
 WANTS_INDICES = re.compile("truth value of an|as indices|valid indices|scalar index|as an integer")
 BATCH_OF = {"1n": ["mn"], "n1": ["nm"]}  # the layouts of one example, and of several
-MISMATCH = re.compile(r"(\d+)(?: \(dim \d\) != | is different from )(\d+)")
+MISMATCH = re.compile(r"(\d+)(?: \(dim \d\) != | is different from |\) \(\d+,)(\d+)")
 
 
 class Progress(NamedTuple):
@@ -102,10 +102,12 @@ class Attempt:
         """Whether wrong gradients may only show that the call or the loss was guessed wrongly."""
         verdict = self.verdict
         assert verdict
-        if self.is_sure or verdict.right or any(verdict.slopes[p].ratio for p in verdict.wrong):
+        is_assumed = verdict.objective.kind == "assumed"
+        # One number is always some multiple of another, so it cannot bear out an assumed loss.
+        telling = [p for p, claim in verdict.claims.items() if claim.value.size > is_assumed]
+        if self.is_sure or any(p in verdict.right or verdict.slopes[p].ratio for p in telling):
             return False
         is_loop = verdict.judge.trial.calls[0].job == "step" and not self.has_right_shapes
-        is_assumed = verdict.objective.kind == "assumed"
         return self.examples.guessed or is_assumed or verdict.is_update or is_loop
 
     @property
@@ -211,8 +213,6 @@ class Search:
                 del searches[n]
                 continue
             yield attempt
-            if attempt.fits:  # one example alone would hide what has just shown
-                searches = {n: searches[n]}
             gains, best[n] = attempt.progress > best[n], max(attempt.progress, best[n])
             price = 0.2 if gains else 1 if best[n] >= max(best.values()) else 3
             price *= 1 + n / 4 + 2 * (n > 4)
@@ -223,6 +223,8 @@ class Search:
                 if i not in paid:
                     searches[i] = self._climb({"layout": layout}, tried)
                     paid[i], best[i] = paid[n] + 2 * (i - 1), Progress(lines=-1)
+            if attempt.fits:  # another layout might hide what has just shown
+                searches = {n: searches[n]}
 
     def _climb(self, start: Chosen, tried: Sequence[Attempt]) -> Iterator[Attempt]:
         yield (first := self.attempt(start))
@@ -335,7 +337,8 @@ def _plainest(failed: Sequence[Attempt]) -> list[Attempt]:
 def _has_own_loss(found: Sequence[Attempt]) -> bool:
     """Whether each loss of the learner's could be run. Of several, one must at least come near."""
     own = [x.verdict for x in found if x.verdict and x.verdict.objective.kind != "assumed"]
-    return len(own) == len(found) == 1 or any(v.score for v in own if len(own) == len(found))
+    losses = {v.judge.trial.calls[-2:][0].function for v in own}
+    return len(own) == len(found) and (len(losses) == 1 or any(v.score for v in own))
 
 
 def _eases(chosen: Chosen, tried: Sequence[Attempt]) -> bool:

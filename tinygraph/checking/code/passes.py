@@ -8,7 +8,7 @@ from collections.abc import Container, Sequence
 from types import FunctionType
 
 from . import roles
-from .roles import called, role_of, snake
+from .roles import called, role_of, snake, subject
 from .source import name_of, nodes, reach, returned_names, signature, updates_weights
 
 Calls = list[tuple[FunctionType, str]]  # each function with its job
@@ -23,8 +23,11 @@ def _takes(function: FunctionType) -> list[str | None]:
 
 def is_backward(function: FunctionType) -> bool:
     name = function.__name__
-    if not called(name, roles.BACKWARD) or called(name, roles.NOT_A_PASS):
+    if not called(name, f"{roles.BACKWARD}|deriv|prime") or called(name, roles.NOT_A_PASS):
         return False
+    if not called(name, roles.BACKWARD):  # `cost_prime` is one if it returns dW1 and dW2
+        returned = [x for names in returned_names(function) for x in names]
+        return any(role_of(x) == "gradient" and role_of(subject(x)) == "weight" for x in returned)
     # `sigmoid_gradient(z)` is an activation's slope.
     return called(name, "back|bwd|bp") or len(_takes(function)) > 1
 
@@ -40,7 +43,7 @@ def is_both(function: FunctionType) -> bool:
         return False
     for names in returned_names(function):
         found = set(map(role_of, names))
-        if len(names) > 1 and "gradient" in found and ("loss" in found or called(name, roles.LOSS)):
+        if len(found) > 1 and "gradient" in found and ("loss" in found or called(name, roles.LOSS)):
             return not {"iterations", "cache"} & set(_takes(function))
     return False
 
@@ -56,7 +59,8 @@ def is_loss(function: FunctionType) -> bool:
     is_one = called(name, roles.LOSS) or (
         returned == {"loss"} and set(_takes(function)) == {"labels", "output"}
     )
-    return is_one and not called(name, other) and not is_both(function)
+    is_more = is_both(function) or updates_weights(nodes(function))
+    return is_one and not called(name, other) and not is_more
 
 
 def _stem(function: FunctionType) -> set[str]:

@@ -33,8 +33,8 @@ ROLES = {
     rf"|(output|out|o)(_layer)?{SIZE}|out(put)?_layer|dim_out\w*|out_?(channels?|ch?)|fan_out|d_out|depth",
     "hidden": rf"{COUNT}(a|h|hid|hidden|neurons|units|nodes)\w*|(hidden|hid|h)\w*?{SIZE}\d*"
     r"|units|neurons|hidden_layer",
-    "sizes": rf"{PART}(layers?_?(dims?|sizes?|dimensions|list)|layers|sizes|dims|dimensions"
-    r"|architecture|structure|topology|per_layer)",
+    "sizes": rf"(?!weight|bias){PART}(layers?_?(dims?|sizes?|dimensions|list)|layers|sizes"
+    r"|dims|dimensions|architecture|structure|topology|per_layer)",
     "settings": r"\w*(hyper_?|h|conv_|pool_|[blg]n_|dropout_)param(s|eters)?|config",
     "weights": r"(\w+_)?(params?|param\w*?ters?|parametr\w+)(_values)?|model|net|network",
     "optimizer": r"(m|v|s|mem|prev|last|old|best|sum|total|acc|avg)_?(hat_)?"
@@ -51,7 +51,7 @@ ROLES = {
     r"|y(train|true|[bin])|t|train\w*_outputs?",
     "pairs": r"train(ing)?_(data|set)|mini_batch|batch|dataset",
     "state": r"(prev_?)?(h|c|hidden|state)(0|_?prev)?|a0",
-    "data": rf"{PART}(xs?|inputs?|inp|data|images?|imgs?|features){REST}"
+    "data": rf"{PART}(xs?|inputs?|inp|data|images?|imgs?|features|samples?){REST}"
     r"|x(train|[bint])|a_prev|[az]",
 }
 GRADIENT = r"grads?|gradients?|nabla|deltas?|del|deriv(ative)?s?|errors?|err|upstream"
@@ -71,7 +71,7 @@ NOT_A_PASS = (
     r"desc|check|numeric|test|plot|clip|zero|approx|finite|_to_|init|reset|print|show|callback"
     r"|^(get|set|apply)_grad|update_(?!.*back)"
 )
-FORWARD = r"forw|fwd|fprop|feed|(^|_)(for|f)_?prop|(^|_)(ff|fp)$|^call$"
+FORWARD = r"forw|foward|fwd|fprop|feed|(^|_)(for|f)_?prop|(^|_)(ff|fp)$|^call$"
 PREDICTS = r"predict|hypothesis|model|output|query|think|evaluate|activate|run$"
 LOSS = r"loss|cost|entropy|(^|_)(mse|sse|bce|nll|j)(_|$)|objective|squared?_err"
 INITIALISES = r"init|^(get|create|make|build|random|generate)_\w*(weights|bias|param)|^build$"

@@ -10,6 +10,7 @@ import re
 import traceback
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
+from typing import TypeGuard
 
 from ...common.libraries import library_of
 from ...common.names import printable
@@ -93,14 +94,22 @@ def updated(tree: Iterable[ast.AST]) -> set[str]:
             case ast.AugAssign(target, ast.Add() | ast.Sub()):
                 found.add(name_of(target))
             case ast.Assign([target], value):
-                moved = {
-                    name_of(part.left)
-                    for part in ast.walk(value)
-                    if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Add | ast.Sub)
-                }
+                moved = {name_of(part.left) for part in ast.walk(value) if _is_sum(part)}
+                if role_of(name_of(target)) in LEARNED and _is_sum(value):
+                    moved |= set(map(name_of, _operands(value)))  # as in `W = step + decay * W`
+                if isinstance(value, ast.Call) and name_of(value.func) in ("add", "subtract"):
+                    moved |= set(map(name_of, value.args))
                 if name_of(target) in moved or (moved and isinstance(value, ast.ListComp)):
                     found.add(name_of(target))
     return found
+
+
+def _is_sum(node: ast.AST) -> TypeGuard[ast.BinOp]:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
+
+
+def _operands(node: ast.expr) -> list[ast.expr]:
+    return _operands(node.left) + _operands(node.right) if isinstance(node, ast.BinOp) else [node]
 
 
 def updates_weights(tree: Iterable[ast.AST]) -> bool:

@@ -72,7 +72,9 @@ class Locator:
                 if (filename, node.lineno) in order:
                     site.order, ran[site.value] = order[filename, node.lineno], site
         self.sites = sorted(ran.values(), key=lambda site: site.order)
-        self.work, self.limit = 0.0, 10**6
+        # NumPy does not check the bounds of `as_strided`, so an edit could end the process.
+        is_unsafe = any("as_strided" in code.co_names for code in codes)
+        self.work, self.limit = np.inf if is_unsafe else 0.0, 10**6
         self.reach: dict[Site, Keys | None] = {}  # the gradients that each goes into, if that shows
 
     def _try(self, site: Site, *changes: Edit, intact: bool = False) -> Outcome | None:
@@ -161,8 +163,8 @@ class Locator:
     ) -> tuple[Site, Edit, Outcome] | None:
         """An edit that makes the gradient `first` right, and no other one wrong."""
         best = groups[0] if groups else []
-        # Of many suspects, those that follow the last value that is right come first.
-        if early := [site for site in best if best[4:] and not self._holds_truth(site)][:4]:
+        # Those that follow the last value that is right come first.
+        if early := [site for site in best if best[1:] and not self._holds_truth(site)][:4]:
             groups = [early, *filter(None, [[x for x in best if x not in early], *groups[1:]])]
         found, limit = None, float(WORK)
         for site, edit in self._edits(groups, best, now.ratios.get(first), cause):

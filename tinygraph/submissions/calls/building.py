@@ -38,6 +38,7 @@ class Builder:
         self.usage = Usage(file, [*functions, *makers], backward + around)
         self.usage.loops = around
         classes = [methods(kind).get("__init__") for kind in self.program.classes()]
+        classes += [f for name, f in self.methods.items() if called(name, INITIALISES)]
         everything = reach(*functions, *makers, *around, *classes, *file.initialisers(functions[0]))
         self.names = set().union(
             *[names_read(f.__code__) for f in everything if f.__globals__ is self.program.scope]
@@ -116,15 +117,13 @@ class Builder:
             {name: examples.stand_in(name) for name in given},
             functools.partial(self._mend, examples),
         )
-        for name in sorted(self.names - self.program.scope.keys()):
-            if self._is_absent(name) and (helper := usual_helper(name, examples)):
-                self.program.scope[name] = helper
-
-    def _is_absent(self, name: str) -> bool:
-        errors = self.program.errors
-        return name in self.usage.variables and (
-            isinstance(errors.get(name), ImportError) or ("*" in errors and name not in errors)
-        )
+        for program in self.program.helpers.values():
+            for name in sorted(self.usage.variables - program.scope.keys()):
+                is_absent = isinstance(
+                    program.errors.get(name, program.errors.get("*")), ImportError
+                )
+                if is_absent and (helper := usual_helper(name, examples)):
+                    program.scope[name] = helper
 
     def _mend(self, examples: FileExamples, name: str) -> None:
         if (value := examples.stand_in(name)) is not None:

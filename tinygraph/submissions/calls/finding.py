@@ -98,6 +98,7 @@ class Finder:
         unrun = {node for function in later for node in ast.walk(function)}
         inside = [node for node in ast.walk(statement) if node not in unrun]
         calls = [name_of(node.func) for node in inside if isinstance(node, ast.Call)]
+        calls = [name for name in calls if not isinstance(self.program.scope.get(name), type)]
         return updates_weights(inside) or any(
             name in self.training or called(name, "back_?(ward|prop)") for name in calls
         )
@@ -183,7 +184,8 @@ class Finder:
         plans = [Plan(calls, owner) for calls in ways]
         later = [Plan([*way, (f, "update")], owner) for f in updates[:2] for way in ways[:4]]
         takes = set(map(role_of, signature(function).parameters))
-        if not plans or ({"labels", "data"} <= takes and "cache" not in takes):
+        is_whole = not plans and "gradient" not in takes  # a layer needs its forward pass
+        if is_whole or ({"labels", "data"} <= takes and "cache" not in takes):
             later.append(Plan([(function, "step")], owner))  # it may run its own forward pass
         has_arithmetic = any(isinstance(n, ast.BinOp | ast.AugAssign) for n in nodes(function))
         only_delegates = not has_arithmetic and any(map(is_backward, self.reach(function)[1:]))

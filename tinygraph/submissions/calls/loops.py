@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 
 from ...checking.code.roles import LEARNED, called, role_of
-from ...checking.code.source import DEFINITIONS, name_of
+from ...checking.code.source import DEFINITIONS, name_of, names_of
 from ..reading import compiled
 
 Trains = Callable[[ast.AST], bool]  # whether a statement takes a gradient or updates a weight
@@ -30,7 +30,7 @@ class Loop:
 
     def function(self, name: str, scope: dict[str, object], trains: Trains) -> FunctionType:
         """What follows the update is left out. A line that only reports progress may fail."""
-        last = max(i for i, statement in enumerate(self.body) if trains(statement))
+        last = max(i for i, s in enumerate(self.body) if trains(s) or _sets_weights(s))
         body = [s if trains(s) or not _reports(s) else _optional(s) for s in self.body[: last + 1]]
         body = [
             s
@@ -101,6 +101,11 @@ def _first_pass(statement: ast.stmt) -> list[ast.stmt]:
     else:
         pairs = []
     return [ast.copy_location(ast.Assign([target], value), statement) for target, value in pairs]
+
+
+def _sets_weights(statement: ast.stmt) -> bool:
+    targets = statement.targets if isinstance(statement, ast.Assign) else []
+    return any(role_of(name) in LEARNED for target in targets for name in names_of(target))
 
 
 def _reports(statement: ast.stmt) -> bool:

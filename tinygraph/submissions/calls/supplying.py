@@ -136,6 +136,8 @@ class FileExamples(Examples):
                 axis = self.class_axis(E.shape)
                 return E / E.sum(axis, keepdims=True) if E.shape[axis:][:1] > (1,) else E / (1 + E)
             case "pairs":
+                if self.usage.parts_of(name, ("data", "labels")):  # as in `X, Y = batch`
+                    return self.data(), self.labels(None)
                 one = self.choose("one example", ONE_EXAMPLE)
                 count = 2 if self.chosen.get("pairs") else 1
                 X = np.random.default_rng(0).normal(size=[count, *map(self.size, one)])
@@ -201,14 +203,19 @@ class FileExamples(Examples):
             is_shared = self.usage.is_shared(function, name)
             return self.choose(name, options, OFFERED if is_shared else CONVENTION)
         if isinstance(default, bool):
-            return self.choose(name, [default, not default])
+            kind = HARD if called(name, "train") else CONVENTION
+            return self.choose(name, [default, not default], kind)
         if default is not parameter.empty and self._keeps_default(function, name, role):
             return parameter.empty
         if role in (*LEARNED, "settings"):
             return self._weights(function, name, role)
         role = role or ("window" if self.usage.has_windows and name == "size" else None)
+        if role == "data" and function.__name__ == "__init__":  # it may be a size
+            role = self.choose(name, ["data", "inputs"])
         if (value := self.stand_in(name, role)) is None:
             return self._guess(function, name)
+        if role == "pad" and default == 0:  # where `dx[pad:-pad]` is empty
+            return 0 if self.choose("no padding", [False, True], OFFERED) else value
         wants_list = isinstance(default, list | tuple) and not isinstance(value, list | tuple)
         return parameter.empty if wants_list else value
 
@@ -282,7 +289,7 @@ class FileExamples(Examples):
             return self._settings(keys or self.usage.keys(None))
         if (own := self._own_weights(function, name, role)) is not None:
             return own
-        if parts := self.usage.parts_of(name):
+        if parts := self.usage.parts_of(name, LEARNED):
             return [self._array(part, parts) for part in parts]
         if role == "weights" or keys:
             keys = keys or [key for key in self.usage.keys(None) if role_of(key) in LEARNED]

@@ -189,11 +189,11 @@ class Usage:
         same = name in taken or (role_of(name) and role_of(name) in map(role_of, taken))
         return bool(same) or function.__name__ == "__init__"
 
-    def parts_of(self, name: str) -> list[str]:
-        """The weights in `W1, b1, W2, b2 = name`."""
+    def parts_of(self, name: str, roles: Sequence[str]) -> list[str]:
+        """The names in `W1, b1, W2, b2 = name`, if all have one of these roles."""
         assigned = [node for node in self.nodes if isinstance(node, ast.Assign)]
         found = [names_of(a.targets[0]) for a in assigned if ast.unparse(a.value) == name]
-        return next((x for x in found if x[1:] and {*map(role_of, x)} <= {*LEARNED}), [])
+        return next((x for x in found if x[1:] and {*map(role_of, x)} <= {*roles}), [])
 
     def _keys(self, name: str | None) -> list[str]:
         """The keys that are read from the dict of this name, or from any."""
