@@ -103,10 +103,11 @@ def array_function(
         result = implementation(*args, **kwargs)
         if function in SHARING:
             return result
+        if isinstance(result, Tensor):
+            is_new = result._link is None and result._node.serial >= began
+            return result if is_new else unshared(result, *args)
         if isinstance(result, tuple):
             return tree_map(lambda item: unshared(item, *args), result)
-        if isinstance(result, Tensor) and (result._link is not None or result._node.serial < began):
-            return unshared(result, *args)
         return result
     except TypeError:
         required, optional = by_keyword(function, args, kwargs)
