@@ -12,10 +12,10 @@ import re
 import numpy as np
 import scipy.special
 
-from tinygraph.engine.node import topological_order
 from tinygraph.formulas.expressions import Symbol, evaluate
 from tinygraph.formulas.output.latex.document import backward_statements, forward_statements
 from tinygraph.formulas.output.latex.printer import Printer
+from tinygraph.graph.order import topological_order
 
 TOKEN = re.compile(
     r"\\(?:begin|end|text|mathbf)\{[^{}]*\}|\\mathrm\{(?:[^{}]|\{.\})*\}|\{:\}"

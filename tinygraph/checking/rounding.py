@@ -13,7 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
+from ..graph.order import topological_order
 from ..graph.primitive import facts, op_name
 from ..graph.rewrite import compute, fold
 from ..graph.routed import Routed

@@ -33,7 +33,6 @@ class Mode(threading.local):
 
 
 mode = Mode()
-needs_grad = attrgetter("requires_grad")
 
 
 @contextmanager

@@ -15,14 +15,15 @@ from typing import NoReturn
 
 import numpy as np
 
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from ..engine.op import Array, Op
-from ..engine.tensor import Tensor, gradients_flow, needs_grad
+from ..engine.tensor import Tensor, gradients_flow
 from ..engine.walk import Deferred, Gradients, operands_of, unbroadcast, walk
 from ..frontend.custom import CustomOp
 from ..frontend.decisions import explaining
 from ..frontend.interpreter import Eager, running
 from ..graph.build import constant
+from ..graph.order import needs_grad, topological_order
 from ..graph.primitive import facts, op_name
 from ..graph.routed import Routed, as_written, written_args
 from ..ops.basic.shapes import stop_gradient

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from ..common.data import value_of
 from ..common.messages import describe
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from ..engine.op import Array
 from ..frontend.tensor import Tensor
+from ..graph.order import topological_order
 from ..graph.primitive import op_name
 from ..graph.routed import as_written
 from .chain import Chain

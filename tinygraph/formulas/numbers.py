@@ -11,8 +11,8 @@ import numpy as np
 from ..common.data import value_of
 from ..engine.node import Node
 from ..engine.op import Array
-from ..engine.tensor import needs_grad
 from ..engine.walk import Gradients, backward_order, unbroadcast
+from ..graph.order import needs_grad
 from ..graph.primitive import facts
 from ..graph.routed import Routed, as_written, history, written_args
 from ..safeguards.blame import is_finite

@@ -14,10 +14,11 @@ import numpy as np
 
 from ..common.data import same_bits
 from ..common.names import RESERVED, Names, is_identifier
-from ..engine.node import Node, Shape, topological_order
+from ..engine.node import Node, Shape
 from ..engine.op import Array
 from ..frontend.tensor import tensor_of
 from ..graph.build import constant
+from ..graph.order import topological_order
 from ..graph.primitive import OPS, facts, op_name
 from ..graph.rewrite import fold
 from ..graph.routed import as_written, history, written_args

@@ -11,9 +11,10 @@ import numpy as np
 
 from ..common.data import Data
 from ..common.nesting import nesting, within_record
-from ..engine.node import Node, Number, topological_order
+from ..engine.node import Node, Number
 from ..engine.op import Array, Op, Settings
 from ..graph.build import with_args
+from ..graph.order import topological_order
 from ..graph.rewrite import fold
 from ..graph.routed import Routed, all_args
 from ..safeguards.gradients import computed

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from .build import with_args
+from .order import topological_order
 
 T = TypeVar("T")
 

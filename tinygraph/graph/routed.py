@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from operator import attrgetter
 
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
+from .order import topological_order
 from .primitive import OPS, Primitive
 
 routed = OPS["routed"] = Primitive(

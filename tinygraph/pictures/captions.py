@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..common.names import displayed
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from ..formulas.derivation import Derivation
 from ..formulas.expressions import Symbol
 from ..formulas.output.statements import Assign, in_place, lines_of, part, with_temporaries
@@ -18,6 +18,7 @@ from ..formulas.output.terms import terms
 from ..formulas.output.text import Style, code
 from ..formulas.steps import Step
 from ..graph.build import call, constant, is_constant
+from ..graph.order import topological_order
 from ..graph.primitive import op_name
 from ..graph.rewrite import rewrite
 from ..graph.routed import Routed

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 import graphviz
 import numpy as np
 
-from ..engine.node import topological_order
 from ..formulas.expressions import NamedNumber
 from ..formulas.output.text import is_printed_one_hot
 from ..formulas.steps import Step
+from ..graph.order import topological_order
 from . import cards
 from .ailments import DRIFT
 from .captions import Captions

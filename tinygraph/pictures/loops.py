@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from ..formulas.loops.counters import Column, Counter, Counters, Others, is_parameter, within
 from ..formulas.loops.families import NUMBER, Families, common_name, flattened
 from ..formulas.loops.finding import shared_weights, with_other_turns
@@ -20,6 +20,7 @@ from ..formulas.naming.naming import Naming
 from ..formulas.output.indices import indices_of, integers
 from ..formulas.steps import Step
 from ..graph.loops import Loop, find_loops
+from ..graph.order import topological_order
 from ..graph.primitive import op_name
 from ..graph.routed import as_written, written_args
 from ..source.sites import place_key

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from ..graph.build import is_constant, with_args
+from ..graph.order import topological_order
 from ..graph.rewrite import fold
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from ..common.data import value_of
 from ..common.messages import NumericalWarning, describe, source_line, warn
 from ..common.nesting import nesting
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
 from ..engine.op import Array
+from ..graph.order import topological_order
 from ..graph.routed import as_written, history, written_args
 
 # For a node that a recorded rule made: the node whose rule it was. A later pass blames that one.

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Sequence
 
 from ..common.messages import warn
-from ..engine.node import Node, topological_order
+from ..engine.node import Node
+from ..graph.order import topological_order
 from ..graph.primitive import op_name
 
 # A few steps of descent may well be differentiated through, as in meta-learning.

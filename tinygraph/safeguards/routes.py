@@ -12,8 +12,9 @@ from collections.abc import Sequence
 
 from ..engine.node import NO_SETTINGS, Node
 from ..engine.op import Array, Op, Settings
-from ..engine.tensor import Tensor, mode, needs_grad
+from ..engine.tensor import Tensor, mode
 from ..graph.build import constant
+from ..graph.order import needs_grad
 from ..graph.primitive import facts
 from ..graph.routed import Routed, routed
 from ..ops.aliases import Axes

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...engine.op import Array
 from ...formulas.expressions import Symbol
 from ...graph.build import constant, is_constant
+from ...graph.order import topological_order
 from ...graph.primitive import facts, op_name
 from ...graph.rewrite import fold, substitute
 from ...graph.routed import Routed

@@ -6,10 +6,11 @@ from collections.abc import Container
 
 import numpy as np
 
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...engine.tensor import gradients_flow
 from ...formulas.derivation import Derivation
 from ...formulas.numbers import numeric_pass
+from ...graph.order import topological_order
 from ...graph.primitive import facts, op_name
 from ...graph.rewrite import fold
 from ...graph.routed import as_written, history, written_args

@@ -8,12 +8,13 @@ from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...engine.op import Array
 from ...formulas.derivation import Derivation
 from ...formulas.expressions import Symbol
 from ...formulas.steps import Step
 from ...graph.build import Sharing, infer_shape
+from ...graph.order import topological_order
 from ...graph.primitive import facts, op_name
 from ...graph.rewrite import compute, fold, rewrite
 from .edits import takes_any_shape, total

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...formulas.expressions import Symbol
 from ...frontend.tensor import tensor_of
 from ...graph.build import constant, is_constant, with_args
+from ...graph.order import topological_order
 from ...graph.primitive import OPS, facts, op_name
 from ...graph.rewrite import fold
 from ...ops.basic.indexing import ARRAY

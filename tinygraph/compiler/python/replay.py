@@ -12,9 +12,10 @@ import numpy as np
 
 from ...common.nesting import nesting
 from ...common.trees import subtrees
-from ...engine.node import NO_SETTINGS, Node, topological_order
+from ...engine.node import NO_SETTINGS, Node
 from ...frontend.interpreter import mode
 from ...frontend.tensor import Tensor
+from ...graph.order import topological_order
 from ..attempts import Trace
 from ..source import MISS, Source
 from ..tracing.arguments import Args, Call, Keywords, layout_differs

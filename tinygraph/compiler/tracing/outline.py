@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...common.data import same_bits
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...engine.op import Array
 from ...engine.walk import Gradients
 from ...frontend.tensor import Tensor
 from ...graph.build import constant, settings_key, with_value
+from ...graph.order import topological_order
 from ...graph.primitive import Primitive
 from ...ops.basic.shapes import identity
 

@@ -10,10 +10,11 @@ import numpy as np
 from ...common.messages import describe
 from ...common.nesting import nesting
 from ...common.trees import leaves, tree_map
-from ...engine.node import Node, Number, topological_order
+from ...engine.node import Node, Number
 from ...frontend.interpreter import running
 from ...frontend.tensor import Tensor
 from ...graph.build import constant, variable
+from ...graph.order import topological_order
 from ...ops.basic.shapes import identity
 from ...ops.operands import as_tensor
 from ...program.ir import Program

@@ -12,8 +12,9 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from ...engine.node import Node, Shape, topological_order
+from ...engine.node import Node, Shape
 from ...graph.loops import Slot
+from ...graph.order import topological_order
 from ..algebra.terms import ZERO, Product
 from ..chain import Chain, running_rules
 from ..expressions import FLOAT, Symbol

@@ -7,7 +7,8 @@ import collections
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
+from ...graph.order import topological_order
 from ...graph.primitive import op_name
 from ...source.sites import place_key
 from ..output.statements import Assign, For, Statement, parts_written, writes_of

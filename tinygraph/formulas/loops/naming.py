@@ -9,7 +9,8 @@ from textwrap import shorten
 import numpy as np
 
 from ...common.names import printable
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
+from ...graph.order import topological_order
 from ...graph.primitive import OPS
 from ..expressions import Symbol
 from ..output import statements

@@ -6,9 +6,10 @@ import ast
 
 import numpy as np
 
-from ...engine.node import Node, next_serial, topological_order
+from ...engine.node import Node, next_serial
 from ...engine.op import Op, Settings
 from ...engine.tensor import gradients_flow, mode
+from ...graph.order import topological_order
 from ...graph.primitive import OPS, facts, op_name
 from ...graph.routed import as_written
 from ...source.sites import place_key, site_of

@@ -18,9 +18,10 @@ from weakref import ref
 import numpy as np
 
 from ...common.data import Data, same_bits
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...frontend.decisions import DEPTH, Outline, decisions, reads
 from ...graph.build import call
+from ...graph.order import topological_order
 from ...graph.primitive import facts, op_name
 from ...graph.routed import history, written_args
 from ...source.sites import Site, place_key

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...common.names import printable
-from ...engine.node import Node, Shape, topological_order
+from ...engine.node import Node, Shape
+from ...graph.order import topological_order
 from ...graph.primitive import op_name
 from ..algebra.one_hot import one_hot_labels
 from ..expressions import Symbol

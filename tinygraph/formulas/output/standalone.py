@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, TypeGuard
 import numpy as np
 
 from ...common.names import Names
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...engine.op import Array, Op
 from ...engine.tensor import gradients_flow
 from ...frontend.tensor import Tensor
 from ...graph.build import constant, with_args
+from ...graph.order import topological_order
 from ...graph.primitive import Primitive
 from ...graph.rewrite import fold, rewrite
 from ...graph.routed import as_written, written_args

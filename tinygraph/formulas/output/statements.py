@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...graph.build import placeholder, with_args
+from ...graph.order import topological_order
 from ...graph.primitive import OPS, facts, op_name
 from ...ops.basic.indexing import Index, join_index
 from ..algebra.one_hot import OneHot

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...engine.op import Array
+from ...graph.order import topological_order
 from ...graph.primitive import facts, op_name
 from ...graph.rewrite import compute, evaluate, substitute
 from ..expressions import Symbol

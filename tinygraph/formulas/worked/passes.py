@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...engine.op import Array
 from ...engine.tensor import gradients_flow
 from ...frontend.tensor import Tensor
 from ...graph.build import call, constant, with_args
+from ...graph.order import topological_order
 from ...graph.primitive import facts, op_name
 from ...graph.rewrite import evaluate, fold
 from ...safeguards.patterns import tensor

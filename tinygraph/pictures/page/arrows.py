@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...formulas.expressions import Symbol
 from ...formulas.steps import Step
 from ...formulas.worked.example import agree
 from ...formulas.worked.passes import Sent
 from ...graph.build import is_constant
+from ...graph.order import topological_order
 from ...graph.primitive import op_name
 from ...graph.rewrite import fold
 from .markup import (

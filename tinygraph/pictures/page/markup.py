@@ -11,13 +11,14 @@ from html import escape
 import numpy as np
 
 from ...common.names import displayed, printable
-from ...engine.node import Node, topological_order
+from ...engine.node import Node
 from ...engine.op import Array
 from ...formulas.expressions import Symbol
 from ...formulas.output.mathml import mathml
 from ...formulas.steps import Step
 from ...formulas.worked.arithmetic import Arithmetic
 from ...graph.build import is_constant
+from ...graph.order import topological_order
 from ...graph.primitive import facts
 from ..captions import Captions
 from .arrays import Arrays

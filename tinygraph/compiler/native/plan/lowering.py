@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....engine.node import Node, topological_order
+from ....engine.node import Node
 from ....graph.build import call, constant, with_args
+from ....graph.order import topological_order
 from ....graph.primitive import OPS, Primitive, facts, op_name
 from ....graph.rewrite import fold
 from ....ops.basic.indexing import Indices, selected_shape

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ....engine.node import Node, topological_order
+from ....engine.node import Node
 from ....engine.op import Array
 from ....graph.build import call
+from ....graph.order import topological_order
 from ...expressions import NamedNumber
 from ...worked import arithmetic
 from ...worked.example import Row, Worked

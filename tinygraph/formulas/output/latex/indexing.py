@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ....engine.node import Node, Shape, topological_order
+from ....engine.node import Node, Shape
 from ....graph.build import constant, is_constant, joint_shape
+from ....graph.order import topological_order
 from ....graph.primitive import OPS, Primitive, facts, op_name
 from ....graph.rewrite import fold
 from ....ops.basic.indexing import Index, join_index

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ....engine.node import Node, Shape, topological_order
+from ....engine.node import Node, Shape
 from ....engine.op import Array
 from ....graph.build import constant
+from ....graph.order import topological_order
 from ....graph.primitive import facts, op_name
 from ....graph.rewrite import rewrite
 from ....ops.basic.indexing import ARRAY, join_index

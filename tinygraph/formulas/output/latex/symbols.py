@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ....engine.node import Node, topological_order
+from ....engine.node import Node
 from ....engine.op import Array
+from ....graph.order import topological_order
 from ...expressions import Symbol
 from ...loops.backward import Variable
 from ...steps import Step
