@@ -51,6 +51,18 @@ def test_a_random_draw(setup, draw, use):
     assert pickle.dumps((np.random.get_state(), random.getstate())) == before
 
 
+def test_seeding_the_global_generator_is_never_skipped():
+    def f(x):
+        np.random.seed(0)
+        return x * np.random.rand()
+
+    expected, fast = f(X), tg.jit(f)  # the trace will leave the generator where it stands now
+    assert_close(fast(X), expected, 0)
+    np.random.rand()
+    with pytest.raises(JitError, match="draws random numbers"):
+        fast(X)
+
+
 @never_uncompiled
 def test_a_generator_that_is_seeded_inside_is_a_constant(jit):
     f = lambda x: x * np.random.default_rng(0).normal(size=3)
@@ -143,6 +155,8 @@ def test_the_errors_give_the_line_and_leave_the_parameters(jit):
         ("", "return x * sum(map(np.isscalar, x))", "another way"),
         ("from numpy import isscalar as g", "return x * g(x[0])", "under another name"),
         ("import decimal", "return x * decimal.getcontext().prec", "calls getcontext"),
+        ("from decimal import Decimal", "return x * float(Decimal(1) / 3)", "cannot be watched"),
+        ("", "return x * np.shares_memory(x, x[1:])", "cannot be watched"),
         ("import threading", "return x * threading.active_count()", "calls active_count"),
         ("import sys", "return x * sys.getrecursionlimit()", "calls getrecursionlimit"),
         ("import functools, os; g = functools.partial(os.getpid)", "return x * g()", "getpid"),

@@ -36,6 +36,7 @@ from .conditions import ABSENT, Guard
 
 MAX_OBJECTS = 200_000
 _INTROSPECTION = {"__globals__", "__closure__", "__builtins__", "__subclasses__"}
+_SEEDING = {"seed", "set_state", "setstate"}
 
 
 @dataclass
@@ -124,6 +125,8 @@ class Reads:
         for cls in [x.owner for x in self._namespaces if isinstance(x.owner, type)]:
             # A new attribute may hide another, or be a method that Python calls by itself.
             self.guards.append(Guard(cls.__name__, "len({0}) != {1}", (vars(cls), len(vars(cls)))))
+        if _SEEDING & self._where.keys():  # it may have put a generator just where that stood
+            self.guards += self.draws
         for f, name in self._caches:
             entries, held = _cache_of(f)
             self.guards += conditions.items(name, entries)
@@ -155,6 +158,8 @@ class Reads:
 
     def _visit(self, x: Any, name: str) -> None:
         cls: Any = type(x)
+        if trust.reads_hidden_state(x):
+            raise self._untraceable(name, "which depends on state that cannot be watched")
         if cls is Primitive or trust.is_constant(cls) or not self._is_new(id(x), x):
             return
         if len(self._seen) > MAX_OBJECTS:
@@ -294,7 +299,8 @@ class Reads:
             value = attributes.get(key, ABSENT)
             self.guards.append(conditions.attribute(key, owner, key, value))
             is_routine = namespace.of_library and callable(value) and trust.is_from_library(value)
-            if not is_routine or trust.is_generator(getattr(value, "__self__", None)):
+            draws = is_routine and trust.is_generator(getattr(value, "__self__", None))
+            if not is_routine or draws or trust.reads_hidden_state(value):
                 self._queue.append((value, key))
         namespace.guarded |= keys
 

@@ -83,6 +83,12 @@ def is_pure(module: object, name: str, called_by_library: bool) -> bool:
     return name in _EXCEPT_PURE or (known and name not in _EXCEPT_IMPURE)
 
 
+def reads_hidden_state(x: object) -> bool:
+    """The profiling hook does not see these read where an array lies, or decimal's precision."""
+    is_decimal = type(x) is type and x.__module__ == "decimal"
+    return is_decimal or x is np.shares_memory or x is np.may_share_memory
+
+
 def module_of_builtin(function: types.BuiltinFunctionType) -> str | None:
     """For a method, that of the class in C which defines it."""
     owner = function.__self__
