@@ -85,7 +85,7 @@ def is_pure(module: object, name: str, called_by_library: bool) -> bool:
 
 def reads_hidden_state(x: object) -> bool:
     """The profiling hook does not see these read where an array lies, or decimal's precision."""
-    is_decimal = type(x) is type and x.__module__ == "decimal"
+    is_decimal = type(x) is type and module_of(x) == "decimal"
     return is_decimal or x is np.shares_memory or x is np.may_share_memory
 
 
