@@ -285,6 +285,18 @@ def test_a_branch_not_taken_and_a_real_nan(jit, programs, n):
         assert_close(unsafe(np.tile([4.0, 4], n)), np.tile([0.25, 0.25], n), 0)
 
 
+def test_a_line_search_through_nan_is_traced_once_more_only():
+    f = lambda x: np.sum(np.sqrt(x))
+    slope = tg.jit(tg.grad(f), backend="numpy")
+    slope(np.ones(2))
+    with pytest.warns(tg.NumericalWarning), np.errstate(all="ignore"):
+        slope(-np.ones(2))
+        slope._next_trace = np.inf  # as if the pause after a trace were long
+        assert all(np.isnan(slope(-np.ones(2))).all() for _ in range(5))
+    assert slope._traces == 2
+    assert_close(slope(np.full(2, 4.0)), np.full(2, 0.25), 0)
+
+
 @pytest.mark.parametrize("n", [1, LARGE])
 def test_bad_labels_and_indices_on_a_later_call(jit, n):
     loss = jit(lambda A, Y: tg.log_loss(A, Y))

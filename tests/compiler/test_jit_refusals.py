@@ -132,7 +132,7 @@ def test_the_errors_give_the_line_and_leave_the_parameters(jit):
         ("import os", "return x * os.path.exists('.')", "calls stat"),
         ("k = 2", "return x * globals()['k']", "calls globals"),
         ("import array; a = array.array('d', [2])", "return x * a[0]", "cannot be watched"),
-        ("a = np.array([2, None])", "return x * a[0]", "cannot be watched"),
+        ("a = np.array([(2, None)], 'i8,O')", "return x * a[0][0]", "cannot be watched"),
         ("", "return np.asarray(x) * 2", "converting to an array"),
         ("", "return np.array([x[0], x[1]])", "keep it a tensor"),
         ("import math", "return math.exp(x[0])", "converting to a float"),

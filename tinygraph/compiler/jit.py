@@ -151,6 +151,8 @@ class Compiled:
             for placeholders in (True, False):
                 found = traces(self.__wrapped__, call, integers_vary, placeholders)
                 variants.keeps_graph = bool(found) and found[0].recording.keeps_graph
+                if not found and variants.replays:  # a line search may meet many such NaNs
+                    variants.traces += MAX_VARIANTS
                 if not found or variants.keeps_graph:
                     break
                 if found[0].path is not None:

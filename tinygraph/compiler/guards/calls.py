@@ -89,7 +89,7 @@ class CallMonitor:
     def _call_into_library(self, frame: FrameType) -> None:
         module, name = frame.f_globals["__name__"], frame.f_code.co_qualname
         caller = frame.f_back or frame
-        if name == "_find_and_load":
+        if name in ("_find_and_load", "_get_module_lock.<locals>.cb"):  # an import, and its end
             self._importing = frame
         elif name.startswith("_Environ."):
             _refuse(frame, "uses os.environ")

@@ -150,19 +150,23 @@ def _same_items(now: Collection[object], saved: list[object]) -> bool:
 
 
 def contents(name: str, x: Any) -> list[Guard]:
-    """The numbers in an array, or in a pandas frame or series with its labels."""
+    """The entries of an array, or of a pandas frame or series with its labels."""
     saved = np.array(x)
 
     def undo(is_ours: IsOurs) -> None:
         if is_ours(ABSENT) and np.shape(x) == saved.shape:
             getattr(x, "iloc", x)[(slice(None),) * saved.ndim] = saved
 
-    if type(x) is np.ndarray and x.nbytes < SHARE_FROM_BYTES:
+    # The bytes of objects are their addresses, which stay taken while `saved` holds them.
+    has_objects = saved.dtype == object
+    if isinstance(x, np.ndarray) and (has_objects or x.nbytes < SHARE_FROM_BYTES):
         template = "{0}.shape != {1} or {0}.dtype is not {2} or {0}.tobytes() != {3}"
-        return [Guard(name, template, (x, x.shape, x.dtype, x.tobytes()), undo)]
-    guards = [Guard(name, "not {0}(np.asarray({1}), {2})", (same_bits, x, saved), undo)]
+        return [Guard(name, template, (x, x.shape, x.dtype, x.tobytes(), saved), undo)]
+    guards = []
+    if not has_objects:  # beside text, a frame's numbers would be new objects each time
+        guards.append(Guard(name, "not {0}(np.asarray({1}), {2})", (same_bits, x, saved), undo))
     if not isinstance(x, np.ndarray):  # as one array, a frame's columns lose their own dtypes
-        guards.append(Guard(name, "not {0}.equals({1})", (x, x.copy())))
+        guards.append(Guard(name, "not {0}.equals({1})", (x, x.copy()), undo))
         guards += [Guard(name, "={0}.axes[{1}]", (x, i, axis)) for i, axis in enumerate(x.axes)]
     return guards
 

@@ -231,7 +231,7 @@ class Reads:
                 self.guards += conditions.items(name, x)
             held = [*x, *x.values()] if isinstance(x, Mapping) else [*x]
             held += [x.default_factory] if "default_factory" in dir(cls) else []
-            return [item for item in held if type(item) not in (int, float, str)]
+            return _changeable(held)
         if is_a(types.SimpleNamespace):
             return [vars(x)]
         if is_a(Tensor):
@@ -239,10 +239,12 @@ class Reads:
             self.guards.append(Guard(name, "={0}._node.requires_grad", (x, flag)))
             return [view.base] if (view := view_link(x)) else []
         if is_a(np.ndarray) or (hasattr(cls, "infer_objects") and hasattr(cls, "__array__")):
-            if np.asarray(x).dtype.hasobject or (is_a(np.ndarray) and hasattr(x, "mask")):
+            array = np.asarray(x)
+            hides_objects = array.dtype.hasobject and array.dtype != object
+            if hides_objects or (is_a(np.ndarray) and hasattr(x, "mask")):
                 raise self._untraceable(name, "whose contents cannot be watched for changes")
             self.guards += conditions.contents(name, x)
-            return []
+            return _changeable(array.flat) if array.dtype == object else []
         if trust.is_generator(x):
             self.draws.append(conditions.position(name, x))
             return []
@@ -303,6 +305,10 @@ class Reads:
             if not is_routine or draws or trust.reads_hidden_state(value):
                 self._queue.append((value, key))
         namespace.guarded |= keys
+
+
+def _changeable(items: Iterable[object]) -> list[object]:
+    return [item for item in items if type(item) not in (int, float, str)]
 
 
 def _cache_of(f: object) -> tuple[dict[object, object], list[object]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import collections
+import datetime
 import enum
 import functools
 import operator
@@ -60,6 +61,7 @@ _CONSTANT = (
     types.GetSetDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType,
     types.GenericAlias, types.UnionType, types.CodeType, operator.itemgetter,
     type(threading.Lock()), type(threading.RLock()), random.SystemRandom,
+    datetime.date, datetime.timedelta,
 )  # fmt: skip
 _CONSTANT_MODULES = {"re", "datetime", "pathlib", "fractions", "typing", "_abc", "os"}
 _PASSIVE = (object, abc.ABC, threading.local, enum.Enum)
