@@ -65,3 +65,12 @@ def test_a_frozen_normal_stays_singular_under_record():
     normal = scipy.stats.multivariate_normal([0, 0], np.ones((2, 2)), allow_singular=True)
     slope = tg.grad(tg.record(lambda t: normal.logpdf(t * np.ones(2))))(0.5)
     assert_close(slope, -0.5, 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("function", [np.nanvar, np.nanstd])
+@pytest.mark.parametrize("settings", [{"ddof": 2}, {"correction": 3, "keepdims": True}])
+def test_too_few_entries_beside_nan_give_nan(function, settings):
+    x = np.array([[1, 2, np.nan, np.nan], [1, 2, 4, 8]], np.float32)
+    got = function(tg.parameter(x), 1, **settings).value
+    np.testing.assert_allclose(got, function(x, 1, **settings), rtol=1e-6, strict=True)

@@ -447,3 +447,28 @@ def test_compiled_it_follows_what_is_read_indirectly(read):
     for k in V, V, 2 * V, 3 * V:
         scope["k"] = settings.k = k
         assert_close(fast(V), k, 0)
+
+
+def test_a_long_chain_of_objects_is_copied():
+    class Link:
+        def __init__(self, rest):
+            self.rest, self.weight = {"next": [rest]}, V
+
+    def total(x, link):
+        result = 0
+        while link:
+            result, (link,) = result + link.weight.dot(x), link.rest["next"]
+        return result
+
+    chain = functools.reduce(lambda rest, _: Link(rest), range(2000), None)
+    assert_close(tg.grad(tg.record(total))(V, chain), 2000 * V, 1e-10)
+
+
+def test_whole_numbers_are_drawn_by_probabilities_that_have_a_gradient():
+    def sampled(x):
+        np.random.seed(0)
+        p = x / x.sum()
+        counts = np.random.binomial(5, p) + np.random.multinomial(4, p) + np.random.poisson(lam=x)
+        return np.log(p[np.random.choice(3, p=p)]) + counts @ x + np.random.choice(x, 4, p=p).sum()
+
+    agrees(sampled)

@@ -15,9 +15,9 @@ from ..engine.node import Shape
 from ..engine.op import Array
 from ..frontend.views import view_by_positions
 from ..ops.aliases import Ints, Order
-from ..ops.basic.shapes import identity
+from ..ops.basic.shapes import identity, stop_gradient
 from ..ops.operands import as_tensor, cast, holds_tensor, is_number, number_or_operand, operand
-from .mirror import STAND_INS, StandIn, call, replaces
+from .mirror import STAND_INS, Function, StandIn, call, replaces
 
 
 @replaces(np.array)
@@ -93,6 +93,23 @@ def _shuffle(x: Array) -> None:
         np.random.shuffle(x)
     else:
         x[...] = x[np.random.permutation(len(x))]
+
+
+def _draw_integers(function: Function, /, *args: object, **kwargs: object) -> object:
+    """Whole numbers have no gradient, so neither have the probabilities that they are drawn by."""
+    plain = lambda x: np.asarray(stop_gradient(operand(x))) if holds_tensor(x) else x
+    return function(*map(plain, args), **{key: plain(x) for key, x in kwargs.items()})
+
+
+for _function in (np.random.binomial, np.random.multinomial, np.random.poisson):
+    replaces(_function)(functools.partial(_draw_integers, _function))
+
+
+@replaces(np.random.choice)
+def _choice(a: Array, size: Ints | None = None, replace: bool = True, p: object = None) -> object:
+    if not (items := operand(a) if holds_tensor(a) else np.asarray(a)).ndim:
+        return _draw_integers(np.random.choice, a, size, replace, p)
+    return items[_draw_integers(np.random.choice, len(items), size, replace, p)]
 
 
 replaces(np.ndenumerate)(lambda arr: zip(np.ndindex(np.shape(arr)), _array(arr, copy=False).flat))

@@ -45,6 +45,7 @@ _ALSO_DERIVED = (dict, list, collections.UserDict, collections.UserList, collect
 _CACHED_FUNCTION = type(functools.cache(len))
 _C_DESCRIPTORS = types.MemberDescriptorType | types.GetSetDescriptorType
 _NOT_INHERITED = ("__del__", "__init_subclass__", "_abc_impl")  # each acts on the user's own state
+DEEPEST = 20
 
 
 @dataclass
@@ -121,6 +122,8 @@ class Copier:
         self._globals: dict[int, Globals] = {}
         self._classes: dict[type, type] = {}  # for each copied class, the original
         self._is_input = True
+        self._depth = 0  # how many objects are getting their attributes, one within another
+        self._unfilled: list[tuple[object, object]] = []  # those that lie deeper, and their copies
         self._lock = threading.RLock()  # the function may start threads
 
     def __call__(self, x: T, name: str = "") -> T:
@@ -299,7 +302,14 @@ class Copier:
                 new.default_factory = self(x.default_factory)
         elif base in (list, set, collections.deque):
             base.__init__(new, items(), *[x.maxlen] if base is collections.deque else [])
+        if self._depth == DEEPEST and base is object and cls.__hash__ in (None, object.__hash__):
+            self._unfilled.append((x, new))  # in a long chain of links, Python runs out of stack
+            return new
+        before, self._depth = self._depth, min(self._depth + 1, DEEPEST)
         self._copy_attributes(x, new)
+        while before < DEEPEST and self._unfilled:
+            self._copy_attributes(*self._unfilled.pop())
+        self._depth = before
         return new
 
     def _items(self, items: list[object], name: str) -> list[object]:

@@ -158,6 +158,17 @@ def _without_nan(plain: Function, a: Array, *args: object, **kwargs: object) -> 
     return plain(a, *args, where=present, **kwargs)
 
 
+def _spread_without_nan(
+    plain: Function, a: Array, axis: Axis = None, dtype: DTypeLike | None = None, **settings: Any
+) -> Array:
+    """With too few entries these give NaN, where `np.var` gives infinity."""
+    out = _without_nan(plain, a, axis, dtype, **settings)
+    if not (ddof := settings.get("ddof") or settings.get("correction")) or a.dtype.kind != "f":
+        return out
+    present = np.sum((a == a) & settings.get("where", True), axis).reshape(out.shape)
+    return out * np.where(present > ddof, out.dtype.type(1), np.nan)
+
+
 def _nan_as(value: float, plain: Function, a: Array, *args: object, **kwargs: object) -> Array:
     return plain(np.where(a == a, a, a.dtype.type(value)), *args, **kwargs)
 
@@ -176,8 +187,8 @@ def _extreme_without_nan(
 implements(np.nansum)(partial(_without_nan, np.sum))
 implements(np.nanprod)(partial(_without_nan, np.prod))
 implements(np.nanmean)(partial(_without_nan, np.mean))
-implements(np.nanvar)(partial(_without_nan, np.var))
-implements(np.nanstd)(partial(_without_nan, np.std))
+implements(np.nanvar)(partial(_spread_without_nan, np.var))
+implements(np.nanstd)(partial(_spread_without_nan, np.std))
 implements(np.nancumsum)(partial(_nan_as, 0, np.cumsum))
 implements(np.nancumprod)(partial(_nan_as, 1, np.cumprod))
 implements(np.nanmax)(partial(_extreme_without_nan, np.max, -np.inf))
