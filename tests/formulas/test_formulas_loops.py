@@ -186,3 +186,47 @@ def random_loops(seed):
 def test_random_loops():
     derivations = [check(random_loops(seed), 1e-9, exact=seed % 2) for seed in range(20)]
     assert sum(d.rolled for d in derivations) > 10
+
+
+def test_a_counter_has_the_values_of_the_source_though_two_turns_read_one_entry():
+    program = """
+x, a, out = tg.array(data(9)), new(), tg.array(np.zeros(9))
+for i in range(1, 9):
+    out[i] = (x[i] - a * x[i - 1]) ** 2
+J = np.sum(out)
+"""
+    assert "for i in range(1, 9):" in str(check(execute(SETUP + program)["J"]))
+
+
+def test_a_difference_of_two_items_does_not_take_the_name_of_their_list():
+    program = """
+times, rate, level = np.cumsum(rng.random(9)).tolist(), new(), 1.0
+for k in range(1, 9):
+    level = 1 + level * np.exp(-rate * (times[k] - times[k - 1]))
+J = level**2
+"""
+    assert "# times[k] is" not in str(check(execute(SETUP + program)["J"]))
+
+
+def test_a_second_loop_sends_one_gradient_to_each_result_of_the_first():
+    program = """
+e, a, s, J = new(8), new(), {0: 1.0}, 0
+for i in range(1, 8):
+    s[i] = 1 + a**2 * s[i - 1] + e[i - 1] ** 2
+for i in range(1, 8):
+    J = J + np.log(s[i]) + e[i] ** 2 / s[i]
+J = J - e[0] ** 2
+"""
+    text = str(check(execute(SETUP + program)["J"]))
+    assert text.count("np.zeros((7,))") == 1 and "de[0] -= 2 * e[0]" in text
+
+
+def test_a_recurrence_over_a_list_of_parameters_is_one_loop():
+    def last_state(inputs, W):
+        h = np.zeros(2)
+        for x in inputs:
+            h = np.tanh(W @ h + x)
+        return np.sum(h)
+
+    d = check(tg.record(last_state)([np.full(2, k / 7) for k in range(7)], np.eye(2)))
+    assert d.rolled and str(d).count("stands for") == 1

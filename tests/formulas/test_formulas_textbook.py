@@ -34,6 +34,12 @@ FORMS = [
     ("J = np.sum(x[1:] * x[:-1])", "dx[1:] += x[:-1]"),
     ("J = u[0] * u[1] + u[2] ** 2", "du = np.array([u[1], u[0], 2 * u[2]])"),
     ("w = 2 * x\nw[0] = 0\nJ = np.sum(np.sin(w))", "t1 = dw.copy()\nt1[0] = 0"),
+    ("w = 2 * x\nw[0] += x[1]\nw[2] -= x[3]\nw2 = w * w\nJ = np.sum(w2)", "dx = 2 * dw"),
+    (
+        "s = np.where(x > 0, 1 / (1 + np.exp(-x)), np.exp(x) / (1 + np.exp(x)))\nout = 2 * s"
+        + LAYER,
+        "dx = s * (1 - s) * ds",
+    ),
     ("h = np.maximum(0, x @ data(4, 4))\nout = h * h" + LAYER, "dh * (h > 0)"),
     ("out = np.where(x > 0, x, np.exp(x) - 1)" + LAYER, "np.where(x > 0, dout, dout * np.exp(x))"),
     # Softmax and norms
@@ -66,7 +72,18 @@ FORMS = [
     ("J = np.einsum('i,ij,j', u, A, u)", "du = (A + A.T) @ u"),
     ("J = np.einsum('ij,ij', x, dout)", "dx = dout"),
     ("W = new(5, 4, 2)\nS = np.tensordot(x, W)\nJ = S @ S", 'dx = np.einsum("k,ijk->ij", dS, W)'),
+    (
+        "s = np.linalg.solve(A, u)\nJ = s @ s",
+        "np.linalg.solve(A.T, ds)\ndA = -np.outer(t1, s)",
+    ),
+    ("S = A @ A.T\nL = np.linalg.cholesky(S)\nJ = np.sum(L**3)", "np.tril("),
+    ("out = np.sin(z.T + np.tile(u, (N, 1)).T)\nJ = np.sum(out)", "du = np.sum(t1, axis=1)"),
+    ("P = (z.T / np.sum(z, axis=1)).T\nJ = np.sum(P**3)", "np.sum(dP * z, axis=1)"),
+    ("Z = 2 * x\nJ = np.sum(np.tanh(Z.T.T[:, :]))", "dZ = 1 - np.tanh(Z)**2"),
     # Numbers and shapes
+    ("J = np.sum(np.maximum(u, v))", "du = np.asarray(u > v, np.float64)"),
+    ("J = np.sum(x * 0.9189385332046727)", "np.log(2 * np.pi) / 2"),
+    ("J = u[0] * u[1] * u[2] ** 2", ", 2 * u[0] * u[1] * u[2]])"),
     ("J = np.sum(x * 0.5773502691896258)", "1 / np.sqrt(3)"),
     ("J = np.sum(x**2 / np.sqrt(2 * np.pi))", "np.pi"),
     ("J = np.sum(2**u)", "du = np.log(2.0) * 2**u"),
@@ -157,3 +174,12 @@ J = -(label * np.log(a) + (1 - label) * np.log(1 - a))
     d = check(execute(SETUP + program)["J"])
     assert d["ds"] == "a - label"
     assert d.text(d.local_rules(d.lines[1])[0].formula) == "da * a * (1 - a)"
+
+
+def test_a_number_as_the_base_needs_no_guard_against_zero():
+    assert "where(" not in check(execute(SETUP + "J = np.sum(2**u)")["J"]).source()
+
+
+def test_a_sigmoid_of_a_negated_product_has_no_double_minus():
+    J = execute(SETUP + "J = np.sum(1 / (1 + np.exp(-u * v)))")["J"]
+    assert "sigmoid(u * v)" in str(check(J))

@@ -409,3 +409,22 @@ def test_a_graph_keeps_no_variable_alive():
         assert tg.explain(J)["dp1"] and J > 0 and unused() is None
     finally:
         gc.enable()
+
+
+def test_unpacking_names_entries_that_only_a_library_reads():
+    p = tg.parameter([0.5, 2.0])
+    low, high = p
+    assert {"dlow", "dhigh"} <= set(tg.explain(np.sum(np.linspace(low, high, 4) ** 2)))
+    second, first = reversed(p)
+    d = tg.explain(np.sum(np.linspace(first, second, 4) ** 2))
+    assert d.namespace.get("first", 0.5) == 0.5
+
+
+def test_a_recorded_item_of_a_list_goes_by_the_variable_that_takes_it():
+    def layer(params, *args):
+        W, b = params
+        (X,) = args
+        return np.sum(np.tanh(X @ W + b))
+
+    d = tg.explain(tg.record(layer)([np.eye(2), np.ones(2)], np.ones((3, 2))))
+    assert set(d) == {"dW", "db", "dX"}

@@ -150,6 +150,20 @@ def test_a_saturated_output_does_not_make_the_rest_vanish():
     assert "vanishing" not in tg.draw(J).graph.source
 
 
+def test_one_small_probability_in_a_guarded_log_does_not_make_the_rest_vanish():
+    scores = tg.parameter([[12.0, 0], [1, 2]]) * 1
+    p = tg.softmax(scores, axis=1)
+    J = -np.sum(np.log(np.clip(p, 1e-9, 1)[[0, 1], [1, 1]] + 1e-9))
+    assert "vanishing" not in tg.draw(J).graph.source
+
+
+def test_pythons_sum_is_drawn_as_one_sum():
+    X = tg.parameter(np.ones((4, 3)))
+    squares = X**2
+    J = sum(sum(squares))
+    assert cards(tg.draw(J))["J"].startswith("J = sum(squares)")
+
+
 def test_the_place_where_a_nan_begins_is_never_folded():
     h = tg.parameter(np.zeros(3), "h0")
     for t in range(1, 41):

@@ -28,6 +28,13 @@ def displayed(name: str) -> str:
     return name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 8] + "…" + name[-7:]
 
 
+class Position(str):
+    """A name such as `params[0]`, which gives way to a variable that takes the item."""
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+
 class Names:
     """Hands out identifiers, each once, and keeps the objects that they stand for."""
 

@@ -31,13 +31,14 @@ from ..safeguards.gradients import bypassed_terms
 from ..safeguards.masks import dense_vjp
 from ..safeguards.patterns import tensor
 from .algebra.identities import Identities
+from .algebra.linear import SOLVES, keeps_order
 from .algebra.normal_form import Algebra
 from .algebra.one_hot import one_hot_labels
 from .algebra.terms import ONE, ZERO, Product
 from .expressions import FLOAT
 from .naming.operands import is_arithmetic
 from .numbers import NumericPass, TextbookRules
-from .shortcuts import cancelling_shifts, centered_along, relu_results, separate_writes
+from .shortcuts import additions, cancelling_shifts, centered_along, relu_results, separate_writes
 from .steps import Step, Steps
 
 by_age = attrgetter("serial")
@@ -81,6 +82,9 @@ class Chain:
         self._masks = {} if steps.general or numbers.masked else relu_results(steps)
         algebra.used_values |= bool(self._shifts or self._masks)
         self._fills = separate_writes(numbers, steps.naming.syntax.users, steps.step_of)
+        for write, reads in additions(numbers, steps.naming.syntax.users, steps.step_of):
+            self._fills.add(write)
+            self._shifts.update(reads)
         self._fills |= {x for relu, x in self._masks.items() if x is not relu}
 
     def _read_forward_pass(self) -> None:
@@ -90,10 +94,18 @@ class Chain:
                 if axis := centered_along(node):
                     self.algebra.note_centered(p, axis)
                 if step := self.steps.step_of.get(node):
-                    self._forward[node] = symbol = self.algebra.atom(step.symbol)
-                    self.algebra.rename(p, symbol)
-                    if isinstance(node, Routed):
-                        self._forward[node.args[0]] = symbol
+                    self.algebra.rename(p, symbol := self.algebra.atom(step.symbol))
+                    self._call_by_name(node, symbol)
+
+    def _call_by_name(self, node: Node, symbol: Product) -> None:
+        """So are the nodes just before it that have its value, such as a route's sigmoid."""
+        p, alike = self._forward[node], [node]
+        for t in alike:
+            self._forward[t] = symbol
+            inner = [x for x in t.args if x.args and x not in self.steps.step_of]
+            alike += [x for x in inner if x.shape == t.shape and self._forward[x] == p]
+        if op_name(x := node.args[0]) in SOLVES and keeps_order(node):
+            self._forward[x] = self.algebra.reshaped(symbol, x.shape)
 
     @running_rules()
     def derive(self) -> dict[Step, Product]:
@@ -232,7 +244,7 @@ class Chain:
         if part is None:
             return None
         result = part.node if isinstance(part, Tensor) else constant(np.asarray(part)[()])
-        is_clamp = built_in in ("maximum", "minimum") and any(x.weak for x in node.args)
+        is_clamp = built_in in ("maximum", "minimum")
         # Cases that no entry meets are left out: the tie in `(Z > 0) + (Z == 0) / 2`, or a NaN.
         for x in self._unread(result) if is_clamp or self.numbers.masked else ():
             is_nan = op_name(x) == "bitwise_and" and op_name(x.args[1]) == "isnan"

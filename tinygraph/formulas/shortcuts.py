@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ..source.sites import place_key
 from .algebra.linear import keeps_order
 from .averaging import divisor_of
 from .numbers import NumericPass
+from .output.indices import without_ellipsis
 from .steps import Steps
 
 
@@ -63,6 +65,32 @@ def separate_writes(
                 continue
             written[t][index] = True
     return found
+
+
+def additions(
+    numbers: NumericPass, users: Mapping[Node, Sequence[Node]], named: Container[Node]
+) -> Iterator[tuple[Node, list[Node]]]:
+    """Each write of `out[i] += v`, with the nodes of `out[i]`.
+
+    Those would only put back what the write's rule has cleared, so `dout` passes on as it is.
+    """
+    is_inner = lambda x: x not in named and len(users[x]) == 1
+    for t in numbers.order if not numbers.masked else ():
+        if op_name(t) == "setitem" and not any(x.shape for x in t.args[2:]):
+            keys, arrays = [t.settings["index"]], t.args[2:]
+        elif op_name(t) == "setitems" and all(x.all() for x in t.settings["keys"].survivors):
+            keys, arrays = t.settings["keys"], ()
+        else:
+            continue
+        reads, in_full = [], functools.partial(without_ellipsis, ndim=len(t.shape))
+        for key, x in zip(keys, t.args[1:]):
+            while op_name(x) in ("add", "subtract", "identity") and is_inner(x):
+                x = x.args[0]
+            is_read = op_name(x) == "getitem" and x.args == (t.args[0], *arrays) and is_inner(x)
+            if is_read and x in numbers.flowing and in_full(x.settings["index"]) == in_full(key):
+                reads.append(x)
+        if len(reads) == len(keys):
+            yield t, reads
 
 
 def relu_results(steps: Steps) -> dict[Node, Node]:

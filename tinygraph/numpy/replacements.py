@@ -109,7 +109,7 @@ for _function in (np.random.binomial, np.random.multinomial, np.random.poisson):
 def _choice(a: Array, size: Ints | None = None, replace: bool = True, p: object = None) -> object:
     if not (items := operand(a) if holds_tensor(a) else np.asarray(a)).ndim:
         return _draw_integers(np.random.choice, a, size, replace, p)
-    return items[_draw_integers(np.random.choice, len(items), size, replace, p)]
+    return items[np.asarray(_draw_integers(np.random.choice, len(items), size, replace, p))]
 
 
 replaces(np.ndenumerate)(lambda arr: zip(np.ndindex(np.shape(arr)), _array(arr, copy=False).flat))

@@ -13,7 +13,8 @@ from ..formulas.derivation import Derivation
 from ..formulas.expressions import Symbol
 from ..formulas.steps import Step
 from ..graph.build import is_constant
-from ..graph.primitive import facts
+from ..graph.order import topological_order
+from ..graph.primitive import facts, op_name
 from ..graph.rewrite import compute, fold
 from ..graph.routed import Routed
 from .numbers import rms
@@ -30,6 +31,10 @@ def diagnose(derivation: Derivation, users: Mapping[Step, list[Step]]) -> dict[S
     sizes = {step: rms(derivation.gradient(step)) for step in lines}
     # A saturated sigmoid's own gradient is huge, but the loss passes it by: it is no yardstick.
     passed_by = {x for step in lines if isinstance(step.node, Routed) for x in step.node.bypassed}
+    # Nor is that of a p in `np.log(p + eps)`, which is 1 / p.
+    logged = [x.args[0] for x in derivation.graph.nodes if op_name(x) == "log"]
+    passes = lambda x: x.args if facts(x).linear or facts(x).selects else ()
+    passed_by.update(topological_order(logged, args_of=passes))
     sound = [x for x in lines if x.inputs and x.node not in passed_by and 0 < sizes[x] < math.inf]
     first_array = next((sizes[step] for step in sound if np.size(step.value) > 1), 1)
 

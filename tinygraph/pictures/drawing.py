@@ -91,10 +91,11 @@ class Drawing:
                 f"{MAX_TENSORS:,} tensors. Draw fewer layers or time steps, or start from a later "
                 "tensor h with tg.parameter(h.value)"
             )
-        naming = Naming(J.node)
+        naming = Naming(J.node, row_sums=not (marked or attempts))
         # Nearly every result is assigned to a variable, so that name alone changes nothing.
         every_op = not any(
-            t.args and (t.name if t is J.node else naming(t)) is not None for t in naming.nodes
+            t.args and (t.name if t is naming.nodes[-1] else naming(t)) is not None
+            for t in naming.nodes
         )
         loops = repetitions(naming, every_op)
         derivation = Derivation(

@@ -24,6 +24,7 @@ import numpy as np
 
 from ..common.libraries import is_written_in_c, library_of_module, library_of_object, package_of
 from ..common.messages import name_of
+from ..common.names import Position
 from ..common.nesting import REAL_GLOBALS, nesting
 from ..engine.node import Node
 from ..frontend.interpreter import mode
@@ -315,7 +316,7 @@ class Copier:
     def _items(self, items: list[object], name: str) -> list[object]:
         if _ATOMS.issuperset(map(type, items)):  # quick for a long history of losses
             return items
-        return [self(item, f"{name}[{i}]") for i, item in enumerate(items)]
+        return [self(item, Position(f"{name}[{i}]")) for i, item in enumerate(items)]
 
     def _copy_attributes(self, x: object, new: object) -> None:
         if type(x).__dictoffset__ and vars(x) is x:  # a dict whose keys are its attributes

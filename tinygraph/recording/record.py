@@ -9,6 +9,7 @@ import itertools
 from collections import Counter
 from types import FunctionType, MethodType
 
+from ..common.names import Position
 from ..common.nesting import REAL_GLOBALS, nesting
 from ..common.trees import leaves
 from ..frontend.labels import note_values
@@ -43,7 +44,7 @@ def _run(f: Function, names: tuple[str, ...], /, *args: object, **kwargs: object
     copy = Copier(f)
     try:
         f = copy(f)
-        unnamed = (f"args[{i}]" for i in itertools.count())
+        unnamed = (Position(f"args[{i}]") for i in itertools.count())
         args = tuple(map(copy.argument, args, itertools.chain(names, unnamed)))
         kwargs = {key: copy.argument(x, key) for key, x in kwargs.items()}
         _number_repeated_names(copy.entries)
@@ -77,5 +78,7 @@ def _number_repeated_names(entries: list[Entry]) -> None:
     counts = Counter(entry.node.name for entry in entries)
     numbers = {name: itertools.count(1) for name, count in counts.items() if count > 1}
     for node in (entry.node for entry in entries if entry.node.name in numbers):
-        numbered = (f"{node.name}{n}" for n in numbers[node.name])
-        node.name = next(name for name in numbered if name not in counts)
+        stem, bracket, index = str(node.name).partition("[")
+        numbered = (f"{stem}{n}{bracket}{index}" for n in numbers[node.name])
+        name = next(name for name in numbered if name not in counts)
+        node.name = Position(name) if isinstance(node.name, Position) else name

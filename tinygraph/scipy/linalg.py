@@ -66,8 +66,7 @@ def _cholesky(a: Array, lower: bool = False) -> Array:
 @_replaces_checked(linalg.cho_factor)
 def _cho_factor(a: Array, lower: bool = False) -> tuple[Array, bool]:
     a = _square("cho_factor", a)
-    below = np.tri(a.shape[-1], dtype=bool)
-    return np.where(below if lower else below.T, _cholesky(a, lower), a), lower
+    return _cholesky(a, lower) + (np.triu(a, 1) if lower else np.tril(a, -1)), lower
 
 
 @_replaces_checked(linalg.cho_solve)

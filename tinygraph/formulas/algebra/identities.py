@@ -8,7 +8,8 @@ Besides those in `linear.py`:
 - what does not vary along a sum's axes moves out of it
 - picking one entry in each row is a product with a one-hot matrix
 - the cofactors of an invertible X are det(X) * inv(X).T
-- where(c, 1, 0) != 0 is c, and where(c, where(c, x, 0), 0) needs one where
+- a sum of x.T is a sum of x along the other axis
+- where(c, x, x) is x, where(c, 1, 0) != 0 is c, and where(c, where(c, x, 0), 0) needs one where
 - what has been computed under a name is called by that name
 """
 
@@ -165,7 +166,7 @@ class Identities(Linear):
         is_guard = self.backward and op_name(test) in GUARDS and test.value is not None
         if is_guard and self.may_assume(test.value.all() or not test.value.any()):
             return x if test.value.any() else y
-        if condition in (ONE, ZERO):
+        if x == y or condition in (ONE, ZERO):
             return x if condition == ONE else y
         again = x.atom and x.atom.name == "where" and x.atom.args[::2] == (condition, ZERO)
         return x if again and y == ZERO else None
@@ -260,7 +261,14 @@ class Identities(Linear):
             return self.multiply(p.scale, self.add([term.scale for term in terms]))
         if not keepdims and all(shape[a] == 1 for a in axis) and p.atom and p.atom.name == "sum":
             return self._reshape(p, shape, without(shape, axis))
-        return self._linear("sum", [p], [shape], axis=axis, keepdims=keepdims)
+        may_flip = self.backward and len(shape) == 2 == len(axis) + 1 and not keepdims
+        if (
+            may_flip
+            and p.cost <= SMALL
+            and (flipped := self._transpose(p, shape, (1, 0))).cost < p.cost
+        ):
+            return self._sum(flipped, shape[::-1], (1 - axis[0],), keepdims)
+        return super()._sum(p, shape, axis, keepdims)
 
     def _sums_to_zero(self, p: Product, axis: Axes) -> bool:
         """`axis` is counted from the end."""
@@ -290,8 +298,10 @@ def _is_invertible(a: np.ndarray) -> bool:
 
 
 def _as_mask(t: Node, args: Sequence[Product]) -> Product | None:
-    """The mask that `!= 0` or `| False` gives back, if it is applied to one. `1 == 0` is none."""
+    """The mask that `!= 0` or `| False` gives back, if it is applied to one. Or all false."""
     if op_name(t) == "equal" and tuple(args) == (ONE, ZERO):
+        return ZERO
+    if op_name(t) == "bitwise_and" and ZERO in args:
         return ZERO
     if op_name(t) not in ("not_equal", "bitwise_or") or t.dtype != bool or args[1] != ZERO:
         return None

@@ -19,6 +19,7 @@ from .terms import COSTLY, UNIT, ZERO, Atom, Product, as_product
 
 SMALL = 16  # the cost up to which all of a formula is searched for a shorter form
 DEPTH = 2  # of a longer formula, so many levels are
+SOLVES = ("solve", "solve_triangular")  # these ops get a vector as a column
 
 
 class Linear(Algebra):
@@ -57,6 +58,9 @@ class Linear(Algebra):
             nodes[0] = self.builder.as_float(nodes[0])
         return self.multiply(scale, self._atom(call(name, *nodes, **settings), args))
 
+    def _sum(self, p: Product, shape: Shape, axis: Axes, keepdims: bool) -> Product:
+        return self._linear("sum", [p], [shape], axis=axis, keepdims=keepdims)
+
     def _matmul(self, args: Sequence[Product], shapes: Sequence[Shape]) -> Product:
         if any(full == (1, 1) and not p.shape for p, full in zip(args, shapes)):
             return self.multiply(*args)
@@ -94,6 +98,9 @@ class Linear(Algebra):
             return self.multiply(p.scale, self._matmul([b, a], [*map(swapped, shapes[::-1])]))
         return None
 
+    def reshaped(self, p: Product, shape: Shape) -> Product:
+        return self._reshape(p, p.shape, shape)
+
     def _reshape(self, p: Product, old: Shape, new: Shape, depth: int = DEPTH) -> Product:
         if new in (old, p.shape) or not p.shape:
             return p
@@ -115,6 +122,13 @@ class Linear(Algebra):
             return self.multiply(
                 p.scale, self._linear(name, args, shapes, axis=axis, keepdims=False)
             )
+        if name == "sum" and 1 in shapes[0]:  # the axes of length 1 may go first, as after np.tile
+            long = [a for a, n in enumerate(shapes[0]) if n != 1]
+            shape = tuple([shapes[0][a] for a in long])
+            axis = tuple([long.index(a) for a in axis if a in long])
+            if axis and new == without(shape, axis):
+                inner = self._reshape(args[0], shapes[0], shape, depth)
+                return self.multiply(p.scale, self._sum(inner, shape, axis, keepdims=False))
         if name == "matmul" and [*map(len, (*shapes, new))] == [2, 2, 1] and 1 in old:
             i, vector = int(old[1] == 1), shapes[1][:1]  # (A @ v[:, None]).ravel() is A @ v
             args[i], shapes[i] = self._reshape(args[i], shapes[i], vector, depth), vector

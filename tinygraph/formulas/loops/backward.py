@@ -193,10 +193,14 @@ class _Rolling:
         self.carries = {
             p: backward.variable((self.path, p), last[p], "carry") for p in sorted(self.slots)
         }
-        self.lists = {
-            (i, k): backward.variable((self.path, i, k), last[i].args[k], "each", (count,))
-            for i, k in self.loop.inputs
-        }
+        self.lists: dict[Slot, Variable] = {}  # for the first slot that reads each list of inputs
+        self.first_slot: dict[Slot, Slot] = {}
+        seen: dict[tuple[Node, ...], Slot] = {}
+        for (i, k), column in self.loop.inputs.items():
+            self.first_slot[i, k] = seen.setdefault(tuple(column), (i, k))
+            if self.first_slot[i, k] == (i, k):
+                label = self.path, i, k
+                self.lists[i, k] = backward.variable(label, last[i].args[k], "each", (count,))
         self.sums: dict[Variable, Node] = {}  # each with where it goes
         self.constant: dict[int, Product] = {}  # gradients that every turn hands back unchanged
         self.first: dict[int, Product] = {}  # what the carries start from
@@ -288,8 +292,8 @@ class _Rolling:
             if (len(handed) > 1 and is_flowing) or (is_needed and not fits):
                 return False
             turn.exits |= {(nodes[i], k): self.carries[p] if is_needed else None for i, k in slots}
-        for (i, k), variable in self.lists.items():
-            turn.exits[nodes[i], k] = self._flows(nodes, (i, k)) and variable
+        for (i, k), slot in self.first_slot.items():
+            turn.exits[nodes[i], k] = self._flows(nodes, (i, k)) and self.lists[slot]
         for i, k in self.loop.invariant:
             total = target = self._flows(nodes, (i, k))
             if target:

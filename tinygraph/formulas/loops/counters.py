@@ -84,13 +84,14 @@ class Counters:
         # Layers and plain repetitions count from 1, as W1 and h1 do. A list's items count from 0.
         fills_a_list = any(len(x) == len(loop.iterations) for x in loop.outputs.values())
         start = int(not columns and (has_weights or not (loop.inputs or fills_a_list)))
-        shown = {site.text: int(values.min()) for site, values in columns if site}
         counters = []
         for axis, length in enumerate(shape):
             header = header_of.get(axis) or Header(next(x for x in spare if x not in taken), start)
             below, above = (after, before) if header.descends else (before, after)
             low = header.start + below * (len(shape) == 1)
-            low = shown.get(header.name, low) if axis in header_of else low  # as in `x[t]`
+            shown = [int(x.min()) for site, x in columns if site and site.text == header.name]
+            if shown and axis in header_of and low not in shown:  # as in `x[t]`
+                low = shown[-1]
             values = low + (length - 1 - axes[axis] if header.descends else axes[axis])
             is_own, stop = axis in header_of, low + length
             if first is not None and len(shape) == 1 and first != values[0]:

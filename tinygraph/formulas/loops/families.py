@@ -20,7 +20,8 @@ from ..steps import Steps
 from .counters import Counter, affine
 from .template import Varying, varying_in
 
-ITEM = re.compile(r"(?:\w+\.)*(\w+)\[[^'\"]*\]")  # `self.hs[t]`, but not `cache["h"]`
+# `self.hs[t]` and `p[y[i]]`, but neither `cache["h"]` nor `t[k] - t[k - 1]`
+ITEM = re.compile(r"(?:\w+\.)*(\w+)(?:\[(?:[^][\'\"]|\[[^][]*\])*\])+")
 NUMBER = re.compile(r"_?([0-9]{1,9})")
 NEAR = 8
 
@@ -178,8 +179,9 @@ class Families:
         """
         turns = np.transpose([x.values for x in counters])
         # An integer may be in a family many times, so only places near its ends are tried.
-        last = [(-1, x) for x in self.places[members[-1]][-NEAR:]]
-        for k, (family, key) in last + [(0, x) for x in self.places[members[0]][:NEAR]]:
+        near = [(0, (x, tuple(turns[0]))) for x in self.all if stem and x.stem == stem]
+        near += [(-1, x) for x in self.places[members[-1]][-NEAR:]]
+        for k, (family, key) in near + [(0, x) for x in self.places[members[0]][:NEAR]]:
             if len(key) == len(counters) and stem in ("", family.stem):
                 keys = turns + (key - turns[k])
                 known = [family.members.get(x) for x in map(tuple, keys.tolist())]

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from ...common.names import Position
 from ...engine.node import Node
 from ...graph.loops import Loop, find_loops
 from ...graph.primitive import facts
@@ -85,7 +86,11 @@ def _is_over_layers(loop: Loop, naming: Naming) -> bool:
     """Then each turn has its own parameters, or tensors that were named one by one."""
     name = lambda x: x.name or NUMBER.sub("", stem_of(naming, x))
     names = [set(map(name, column)) - {""} for column in zip(*loop.iterations)]
-    return any(len(x) > 2 for x in names) or any(map(is_parameter, chain(*loop.inputs.values())))
+    # Beside a matrix that all turns share, those of each turn are the inputs of a recurrence.
+    shares = any(is_parameter(x) and len(x.shape) > 1 for x in loop.invariant.values())
+    own = [x for x in chain(*loop.inputs.values()) if is_parameter(x)]
+    is_sequence = shares and all(isinstance(x.name, Position) for x in own)
+    return any(len(x) > 2 for x in names) or bool(own and not is_sequence)
 
 
 def steps_for(nests: Sequence[Nest], steps: Steps, numbers: NumericPass) -> Steps:

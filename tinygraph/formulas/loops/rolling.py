@@ -11,8 +11,10 @@ from ...engine.node import Node
 from ...graph.primitive import op_name
 from ..algebra.terms import ZERO
 from ..chain import Chain
+from ..expressions import Builder
 from ..output.listing import Listing
 from ..output.statements import Assign
+from ..output.terms import terms, total
 from ..steps import Step
 from .backward import Backward, Block, Variable
 from .finding import Nest, find_nests, steps_for
@@ -45,8 +47,8 @@ def rolled_listing(d: Derivation) -> Listing | None:
         if step in backward.totals:
             uses = [x.serial + 0.5 if x.args else oldest_use.get(x, x.serial) for x in step.nodes]
             part = len(ends) - bisect.bisect_left(ends, min(uses))
-            total = backward.algebra.add(backward.totals[step] or [ZERO])
-            parts[part] += _line(step, backward.chain.write(total, step))
+            gradient = backward.algebra.add(backward.totals[step] or [ZERO])
+            parts[part] += _line(step, backward.chain.write(gradient, step), d.graph.builder)
             shown[part].append(step)
     for lines, (_, block) in zip(parts, backward.blocks):
         lines += block
@@ -69,15 +71,18 @@ def _derive(d: Derivation, nests: Sequence[Nest]) -> Backward:
     return backward
 
 
-def _line(step: Step, value: Node) -> list[Assign]:
+def _line(step: Step, value: Node, builder: Builder) -> list[Assign]:
     """Where a loop has summed up part of the gradient under its name, the rest is added."""
     is_summed = lambda x: (
         isinstance(x, Variable) and x.is_outermost and x.role == "sum" and x.node in step.nodes
     )
     if is_summed(value) or value.name == step.gradient_symbol.name:
         return []
-    if op_name(value) == "add":
-        for total, rest in value.args, value.args[::-1]:
-            if is_summed(total):
-                return [Assign(step.gradient_symbol, rest, "+=")]
-    return [Assign(step.gradient_symbol, value)]
+    parts = [*terms(value, lambda x: op_name(x) in ("add", "subtract"))]
+    rest = [x for x in parts if x.negative or not is_summed(x.node)]
+    if len(rest) != len(parts) - 1:
+        return [Assign(step.gradient_symbol, value)]
+    if rest[0].negative:
+        rest = [x._replace(negative=not x.negative) for x in rest]
+        return [Assign(step.gradient_symbol, total(builder, rest), "-=")]
+    return [Assign(step.gradient_symbol, total(builder, rest), "+=")]

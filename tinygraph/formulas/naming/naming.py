@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...common.names import Position
 from ...engine.node import Node
 from ...graph.routed import history
 from .known import Known
@@ -33,6 +34,6 @@ class Naming:
 
     def __call__(self, node: Node) -> str | None:
         """`.named` and `label` outrank the source."""
-        if node.name is not None:
+        if node.name is not None and not (isinstance(node.name, Position) and node in self._names):
             return str(node.name)
         return None if node in self.operands else self._names.get(node)

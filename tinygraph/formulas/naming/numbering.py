@@ -7,13 +7,14 @@ from collections import defaultdict
 
 import numpy as np
 
+from ...common.names import Position
 from ...engine.node import Node
 from ...graph.primitive import facts, op_name
 from ...graph.routed import Routed, as_written, written_args
 from ...source.sites import text_of
 from ...source.variables import loop_around
 from .syntax import WRITES
-from .variables import Variable, Variables
+from .variables import Variable, Variables, is_own_variable
 
 Family = dict[Node, Variable]  # the values of one name, oldest first
 
@@ -27,7 +28,7 @@ def numbered(variables: Variables) -> dict[Node, str]:
     in_use = {variable.site.syntax for variable in chosen.values()}
     families: dict[str, Family] = defaultdict(dict)
     for node, variable in chosen.items():
-        if node.args or node.name is None:
+        if node.args or node.name is None or is_unpacked(node, variable):
             # The last A of a loop may be the caller's AL, and still counts as one of the As.
             inner = [x for x in variables.assigned.get(node, ()) if x.site.syntax in in_use]
             for x in (*inner, variable):
@@ -51,6 +52,11 @@ def numbered(variables: Variables) -> dict[Node, str]:
                 members[node] = stem if node is plain else f"{stem}_{n}"
         names |= {x: name for x, name in members.items() if chosen[x].name == stem}
     return {node: names[first] for node, first in variables.first.items() if first in names}
+
+
+def is_unpacked(node: Node, variable: Variable) -> bool:
+    """Whether it is called `params[0]`, and has a variable of its own, as by `W, b = params`."""
+    return isinstance(node.name, Position) and is_own_variable(variable.site)
 
 
 def _parts(variables: Variables) -> set[Node]:

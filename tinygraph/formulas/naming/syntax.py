@@ -69,15 +69,24 @@ class Syntax:
         if isinstance(syntax, ast.BinOp | ast.AugAssign | ast.UnaryOp):
             return not node.args  # under `no_grad`
         if isinstance(syntax, ast.Call):
-            name = called_name(syntax) or ""
-            collects = name not in ("sum", "abs", "float") and isinstance(syntax.func, ast.Name)
-            if collects and hasattr(builtins, name):  # as in `list(t)`
-                return False
+            if _calls_a_builtin(syntax) and called_name(syntax) not in ("sum", "abs", "float"):
+                return False  # as in `list(t)`
             if op_name(node) == "identity" or any(isinstance(x, ast.Starred) for x in syntax.args):
                 return False
         elif not isinstance(syntax, ast.Attribute | ast.Subscript):
             return False
         return not any(self._is_inside(user, node) for user in self.users[node])
+
+    def unpacked_into(self, node: Node) -> Site | None:
+        """The `b` of `a, b = t`, for the node of `t[1]`."""
+        site = self.site[node]
+        match site.statement:
+            case ast.Assign([ast.Tuple(items) as target], value) if site.syntax is target:
+                is_row = op_name(node) == "getitem" and node.args[0].shape[:1] == (len(items),)
+                is_mapped = any(self._is_inside(user, node) for user in self.users[node])
+                if is_row and not (is_mapped or _calls_a_builtin(value)):  # such as `reversed`
+                    return site.at(items[node.settings["index"][0]])
+        return None
 
     def _is_inside(self, user: Node, node: Node) -> bool:
         """Whether `user` was made by the same call as `node`, or by a function that it called."""
@@ -141,6 +150,11 @@ def _operands(node: Node, site: Site) -> Sequence[ast.expr | None] | None:
             args = args[1:] if called_name(site.syntax) == "einsum" else args
             return args[:count] if len(args) >= count else None
     return None
+
+
+def _calls_a_builtin(syntax: ast.AST) -> bool:
+    function = syntax.func if isinstance(syntax, ast.Call) else None
+    return isinstance(function, ast.Name) and hasattr(builtins, function.id)
 
 
 def _is_called(node: Node, name: str) -> bool:

@@ -20,6 +20,7 @@ from ...source.variables import (
     assignments,
     base_of,
     counter,
+    definitions,
     is_loop_variable,
     is_store,
     loop_around,
@@ -71,9 +72,11 @@ class Variables:
 
     def _assigned(self, node: Node) -> list[Variable]:
         """The variables that take it, from the innermost function outwards."""
+        site = self.syntax.site[node]
+        if target := self.syntax.unpacked_into(node):
+            return [*filter(None, [self._variable(target, node)])]
         if not self.syntax.is_result(node):
             return []
-        site = self.syntax.site[node]
         if isinstance(site.syntax, ast.Subscript) and is_store(site.syntax):
             whole = site.at(site.syntax.value)
             return [*filter(None, [self._variable(whole, node)])] if op_name(node) in WRITES else []
@@ -177,6 +180,14 @@ def _is_item(syntax: ast.AST) -> bool:
 def _is_borrowed(site: Site) -> bool:
     """Whether the variable only stands in for another: a parameter, or a loop's variable."""
     return site.text in parameters(site.scope) or is_loop_variable(site)
+
+
+def is_own_variable(site: Site) -> bool:
+    """Whether it is a plain variable that is neither borrowed nor bound in a loop."""
+    if not isinstance(site.syntax, ast.Name) or _is_borrowed(site):
+        return False
+    owner, found = definitions(site, site.syntax.id)
+    return not any(loop_around(owner.at(x.value)) for x in found)
 
 
 def _first_of_each_value(syntax: Syntax) -> dict[Node, Node]:

@@ -16,6 +16,7 @@ MOST_FACTORS = 8  # of the forward pass's long numbers, that are tried
 FORMS = [(1, 1.0, 0), (2, 1.0, 0)]
 FORMS += [(k, math.pi, p) for k in (1, 2) for p in (1, -1)]
 FORMS += [(1, math.log(base), p) for base in (2, 10) for p in (1, -1)]
+FORMS += [(1, LOG_TWO_PI := math.log(2 * math.pi), 1)]  # of a normal density
 
 
 def _is_long(node: Node) -> bool:
@@ -56,8 +57,10 @@ class Constants:
                 continue
             sides = [*map(number, ratio.as_integer_ratio())]
             if power:
-                base, side = round(math.exp(constant)), sides[power < 0]
-                c = number(constant) if constant == math.pi else make("log", number(base))
+                base, side = number(round(math.exp(constant))), sides[power < 0]
+                if constant == LOG_TWO_PI:
+                    base = make("multiply", number(2), number(math.pi))
+                c = number(constant) if constant == math.pi else make("log", base)
                 sides[power < 0] = c if side.value == 1 else make("multiply", side, c)
             above, below = sides
             if root == 2 and above.value == 1:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Sequence
 from textwrap import shorten
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...common.names import printable
+from ...common.names import Position, printable
 from ...engine.node import Node, Shape
 from ...graph.order import topological_order
 from ...graph.primitive import op_name
@@ -117,7 +117,12 @@ class Listing:
         """What the generated names stand for."""
         d, shown = self.d, set(self.shown)
         steps = [x for x in d.steps if x.symbol in self._read or (x in shown and x.node is not d.J)]
-        legend = [*filter(None, map(self._meaning, steps))]
+        alike = defaultdict(list)  # the items of one list share a sentence
+        for step in steps:
+            if text := self._meaning(step):
+                is_item = isinstance(step.node.name, Position) and step.name == step.node.name
+                alike[step.name.partition("[")[0] if is_item else step].append(text)
+        legend = [f"{x[0][:-1]}, and so on." if x[1:] else x[0] for x in alike.values()]
         renamed = {x.name: typed for typed, x in d.graph.numbers.items() if x.name != typed}
         return legend + [f"{name} stands for the number {x!r}." for name, x in renamed.items()]
 

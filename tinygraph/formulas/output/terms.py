@@ -65,8 +65,19 @@ def _scaled(builder: Builder, term: Term) -> Node:
             node = next(x for x in scale.args if not x.shape)
         else:
             args = [node if x.shape else x for x in scale.args]
-            node = builder.arithmetic(op_name(scale) or "", *args)
+            if op_name(scale) == "multiply" and args[1] is node:
+                node = _times(builder, args[0], node)
+            else:
+                node = builder.arithmetic(op_name(scale) or "", *args)
     return node
+
+
+def _times(builder: Builder, number: Node, node: Node, depth: int = 8) -> Node:
+    """`2 * x * y`, and not `2 * (x * y)`."""
+    if depth and (name := op_name(node)) in ("multiply", "divide") and not node.args[0].weak:
+        first = _times(builder, number, node.args[0], depth - 1)
+        return builder.arithmetic(name or "", first, node.args[1])
+    return builder.arithmetic("multiply", number, node)
 
 
 def factors(root: Node) -> tuple[list[Node], list[Node]]:

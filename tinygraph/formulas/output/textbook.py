@@ -14,9 +14,10 @@ import numpy as np
 from ...engine.node import Node
 from ...engine.op import Op, Settings
 from ...graph.build import is_constant
-from ...graph.primitive import OPS, Primitive, op_name
+from ...graph.primitive import OPS, Primitive, facts, op_name
 from ...graph.rewrite import fold, rewrite
 from ...ops.basic.indexing import Index
+from ..algebra.linear import SOLVES, keeps_order
 from ..algebra.one_hot import is_diagonal
 from ..averaging import variance_of
 from ..expressions import FLOAT, Builder
@@ -65,8 +66,10 @@ class Textbook:
             written = [_without_padding(self.index_names.written(x), whole) for x in indices]
             settings = with_indices(old, written)
         node = self.builder.make(old.op, args, old.shape, old.dtype, settings)
-        if name == "transpose" and settings["axes"] == tuple(range(len(old.shape))):
-            return args[0]
+        if moved := self._moved(node):
+            return moved
+        if name in SOLVES:
+            return self._solution(node)
         if name in ("softmax", "log_softmax") and (z := _unshifted(args[0], settings["axis"])):
             return self._make(name, old, z, **settings)
         if name == "reshape" and is_diagonal(args[0], old.shape):
@@ -80,6 +83,8 @@ class Textbook:
             return args[0].args[0] if is_undone else self._make("getitem", old, *args, index=flips)
         if name in ("multiply", "divide") and (found := self._outer(node) or self._softmax(node)):
             return found
+        if name == "negative" and (positive := self._unsigned(args[0])):
+            return positive
         if name in ("multiply", "negative"):
             return self._scale_first(node) or node
         if name in ("add", "subtract"):
@@ -136,6 +141,8 @@ class Textbook:
         sides = [first[2], second[2]]
         if op_name(node) == "subtract":
             sides[1] = self.builder.arithmetic("negative", sides[1])
+        if sides[0] is sides[1]:
+            return self.builder.broadcast(sides[0], node.shape)
         return self._make("where", node, first[0], *sides[:: 1 if first[1] else -1])
 
     def _branch(self, node: Node, depth: int = 6) -> tuple[Node, bool, Node] | None:
@@ -154,7 +161,48 @@ class Textbook:
                 return *found[:2], value
         return None
 
+    def _unsigned(self, node: Node) -> Node | None:
+        """`a * x`, if the node is `-a * x`."""
+        if node.weak and node.value < 0:
+            return self.builder.number(-node.value)
+        if op_name(node) == "negative":
+            return node.args[0]
+        if op_name(node) in ("multiply", "divide") and op_name(node.args[0]) in (None, "negative"):
+            first = self._unsigned(node.args[0])
+            return first and self._make(op_name(node) or "", node, first, node.args[1])
+        return None
+
     # Vectors and matrices
+
+    def _moved(self, node: Node) -> Node | None:
+        """Without the steps that leave an array as it was: `x[:, :]`, `x.T.T`, `x.sum(axis=())`."""
+        name, x = op_name(node), node.args[0]
+        if name == "transpose" and node.settings["axes"] == (1, 0):
+            if op_name(x) == "matmul" and _is_transposed(x.args[0]) and len(x.args[1].shape) == 2:
+                A, B = x.args[0].args[0], x.args[1]  # (A.T @ B).T is B.T @ A
+                B = self.builder.make(OPS[name], [B], B.shape[::-1], B.dtype, node.settings)
+                return self._make("matmul", node, self._moved(B) or B, A)
+            if op_name(x) == "reshape" and x.args[0].shape == (x.size,) and 1 in x.shape:
+                return self._make("reshape", node, x.args[0], shape=node.shape)
+            return x.args[0] if _is_transposed(x) else None
+        if name == "transpose":
+            return x if node.settings["axes"] == tuple(range(len(node.shape))) else None
+        if name == "sum":
+            return x if not x.shape and x.dtype == node.dtype else None
+        if name not in ("getitem", "reshape") or node.args[1:] or not keeps_order(node):
+            return None
+        x = x.args[0] if op_name(x) == "reshape" and x.shape != node.shape else x
+        return x if x.shape == node.shape else None
+
+    def _solution(self, node: Node) -> Node:
+        """A vector on the right side is no column, and settings that are off are left out."""
+        A, b = node.args
+        settings = {key: x for key, x in node.settings.items() if x}
+        is_column = b.args and len(b.args[0].shape) == 1 and b.shape[1:] == (1,) and keeps_order(b)
+        if not is_column or len(A.shape) != 2:
+            return self._make(op_name(node) or "", node, A, b, **settings)
+        x = self.builder.make(facts(node), [A, b.args[0]], (b.size,), node.dtype, settings)
+        return self._make("reshape", node, x, shape=node.shape)
 
     def _outer(self, node: Node) -> Node | None:
         """A column that was a vector, times a vector. A further vector joins the second one."""
@@ -229,6 +277,10 @@ class Textbook:
 
 def _over(axis: tuple[int, ...], keepdims: bool) -> Settings:
     return {"axis": axis, "keepdims": keepdims}
+
+
+def _is_transposed(node: Node) -> bool:
+    return op_name(node) == "transpose" and node.settings["axes"] == (1, 0)
 
 
 def _unshifted(node: Node, axis: tuple[int, ...]) -> Node | None:

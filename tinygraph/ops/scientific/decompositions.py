@@ -58,8 +58,7 @@ def _type_of_result(function: Callable[[Array], Factors]) -> Callable[..., Facto
 
 def _lower_half(x: Array) -> Array:
     """The lower triangle, with half the diagonal."""
-    n = x.shape[-1]
-    return x * (np.tri(n, dtype=x.dtype) - np.eye(n, dtype=x.dtype) / 2)
+    return (np.tril(x) + np.tril(x, -1)) / 2
 
 
 def _cholesky_rule(g: Array, L: Array, a: Array) -> Array:

@@ -181,7 +181,9 @@ def _cond(x: Array, p: Ord = None) -> Array:
 
 
 @primitive(basic=True, batch=solving)
-def solve_triangular(a: Array, b: Array, *, lower: bool, unit_diagonal: bool) -> Array:
+def solve_triangular(
+    a: Array, b: Array, *, lower: bool = False, unit_diagonal: bool = False
+) -> Array:
     from scipy import linalg
 
     return linalg.solve_triangular(a, b, 0, lower, unit_diagonal, check_finite=False)
