@@ -18,12 +18,13 @@ from tinygraph.numpy.mirror import REPLACEMENTS
 from tinygraph.ops.declare import FUNCTIONS
 from tinygraph.scipy import integrate, signal, special, stats
 from tinygraph.scipy import linalg as sla
+from tinygraph.scipy.spatial import distance
 
 METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "entropy")
 # The functions of `tinygraph.scipy` that are no ufuncs, each with its name.
 SCIPY = {
     key: f"{module.__wrapped__.__name__}.{name}{method}"
-    for module in (integrate, sla, signal, special, stats)
+    for module in (distance, integrate, sla, signal, special, stats)
     for name, thing in vars(module.__wrapped__).items()
     for method, key in [("", thing), *[(f".{m}", getattr(thing, m, None)) for m in METHODS]]
     if callable(key) and key in REPLACEMENTS
@@ -89,6 +90,7 @@ def holes(x):
 NAMES = {
     "np": np, "tg": tg, "special": special, "la": np.linalg, "windows": sliding_window_view,
     "assigned": assigned, "added": added, "boosted": boosted, "gram": gram, "holes": holes,
+    "distance": distance,
     "written": written, "fill": fill, "stats": stats, "sla": sla, "signal": signal,
     "integrate": integrate, "mvn": stats.multivariate_normal,
     "mask": np.array([[True, False, True], [False, True, True]]), "inf": np.inf,
@@ -580,5 +582,9 @@ for mode in ("full", "same", "valid"):
     calls("signal.convolve2d signal.correlate2d", f"x, y, '{mode}'", [(3, 4), M], [M, (3, 4)])
 rows("signal.convolve2d(x, y, boundary='wrap'); signal.correlate2d(x, y, 'same', 'symm')", [M, M])
 rows("signal.convolve2d(x, y, fillvalue=2); signal.convolve(x, y, method='fft')", [M, M])
+for metric in ("euclidean", "sqeuclidean", "cityblock"):
+    rows(f"distance.cdist(x, y, '{metric}')", [M, (4, 3)])
+rows("distance.pdist(x); distance.squareform(distance.pdist(x, 'sqeuclidean'))", [(4, 3)])
+rows("distance.squareform(distance.cdist(x, x))", [(4, 3)])
 rows("integrate.trapezoid(x, y); integrate.cumulative_trapezoid(x, y)", [M, (3,)])
 rows("integrate.cumulative_trapezoid(x, dx=0.5, axis=0, initial=0)", [M])

@@ -96,8 +96,8 @@ def lists():
     ufuncs = [n for n, f in vars(special).items() if isinstance(f, np.ufunc) and n[0] != "_"]
     scipy = [f"scipy.special.{n}" for n in ufuncs if getattr(special, n).__name__ in FUNCTIONS]
     for name in sorted([*scipy, *SCIPY.values()]):
-        _, module, name, *_ = name.split(".")
-        sections.setdefault(f"scipy.{module}", []).append(name)
+        module, name = re.match(r"(scipy\.(?:spatial\.)?\w+)\.(\w+)", name).groups()
+        sections.setdefault(module, []).append(name)
     return "".join(
         f"\n### {title}\n\n{textwrap.fill(', '.join(f'`{n}`' for n in sorted({*names})), 100)}\n"
         for title, names in sections.items()

@@ -135,3 +135,18 @@ def test_check_finite_is_honoured():
         linalg.solve_triangular(A, np.ones(2), lower=True)
     x = linalg.solve_triangular(A, np.ones(2), lower=True, check_finite=False)
     assert x.value.tolist() == [1, 1]
+
+
+def test_a_recorded_kernel_has_a_gradient_though_its_diagonal_is_at_distance_zero():
+    from scipy.spatial.distance import cdist
+
+    X = np.random.default_rng(0).normal(size=(5, 2))
+
+    def fit(scales, metric="euclidean"):
+        r = cdist(X / scales, X / scales, metric)
+        return np.linalg.slogdet((1 + r) * np.exp(-r) + cdist(X, X, "cosine").dot(np.eye(5)))[1]
+
+    scales = np.array([0.5, 2.0])
+    assert_close(tg.grad(tg.record(fit))(scales), numerical_gradient(fit, [scales]), 1e-6)
+    with pytest.raises(TypeError, match="gradient"):
+        tg.grad(tg.record(fit))(scales, "cosine")

@@ -146,7 +146,14 @@ def library_stand_in(x: object) -> object:
         return x
     routine = inspect.isroutine(x) or type(x) in (np.ufunc, type(np.sum))
     package, part, *_ = [*str(getattr(x if routine else type(x), "__module__", "")).split("."), ""]
-    if package == "scipy" and part in ("integrate", "linalg", "signal", "special", "stats"):
+    if package == "scipy" and part in (
+        "integrate",
+        "linalg",
+        "signal",
+        "spatial",
+        "special",
+        "stats",
+    ):
         import_module(f"tinygraph.scipy.{part}")  # which registers its stand-ins
         if type(x).__name__.endswith("_frozen"):
             from ..scipy._distributions import taking_tensors
