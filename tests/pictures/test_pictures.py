@@ -428,3 +428,12 @@ def test_drawing_prints_nothing():
     program = "import tinygraph as tg; tg.draw(tg.parameter(1.0) * 2)._repr_svg_()"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert done.stdout + done.stderr == b""
+
+
+def test_a_long_formula_defines_only_the_parts_that_it_shows():
+    stable_sigmoid = lambda z: np.where(z > 0, 1 / (1 + np.exp(-z)), np.exp(z) / (1 + np.exp(z)))
+    x, J = tg.parameter(np.ones(2), "x"), 0
+    for n in range(5):
+        gate = stable_sigmoid(tg.parameter(np.eye(2), f"weights{n}") @ x + 1)
+        J = J + np.sum(gate.named(f"gate{n}") ** 2)
+    assert "> 0" not in cards(tg.draw(J, "backward", max_steps=60))["x"]

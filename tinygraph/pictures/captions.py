@@ -60,6 +60,7 @@ class Captions:
         if len(rest) >= TERMS:
             return f"{self.formula(first.node, brief)} + … ({len(rest) + 1:,} terms)"
         # The parts that recur or are long get names.
+        node = self.derivation.textbook(node)
         *parts, (_, whole, _) = with_temporaries([Assign(Symbol("", node), node)], self._letters())
         where = [f"{x.name} = {self._text(value, brief)}" for x, value, _ in parts[::-1][:PARTS]]
         more = [f"{len(parts) - PARTS:,} more parts"] if parts[PARTS:] else []
