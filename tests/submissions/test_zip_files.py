@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 import pytest
 from hand_ins import IMPORT, RIGHT, WRONG, notebook, results_in
@@ -82,3 +83,23 @@ def test_the_limit_on_size_counts_inner_zip_files_together(tmp_path, monkeypatch
     inner = zipped({"a.py": RIGHT + " " * 100_000})
     first, second = checked(tmp_path, zipped({"1.zip": inner, "2.zip": inner}))
     assert first.status == "ok" and "more than the limit" in second.report
+
+
+def test_no_learner_drops_out_of_an_export(tmp_path):
+    files = {
+        "Al_1/hw.ipynb.txt": notebook(IMPORT + RIGHT),
+        "Al_1/data/x.csv": "1",
+        "Bo_2/work/hw.pdf": "",
+        "Cy_3/hw.py.txt": IMPORT + WRONG,
+    }
+    (tmp_path / "class.zip").write_bytes(zipped(files))
+    for name, text in files.items():
+        (path := tmp_path / "class" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    for top in tmp_path / "class.zip", tmp_path / "class":
+        found = [(Path(x.file).relative_to(top), x.status, x.is_hand_in) for x in results_in(top)]
+        assert found == [
+            (Path("Al_1/hw.ipynb.txt"), "ok", True),
+            (Path("Cy_3/hw.py.txt"), "wrong", True),
+            (Path("Bo_2"), "unusable", False),
+        ]

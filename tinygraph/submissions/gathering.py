@@ -15,11 +15,11 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from .reading import MAX_FILE_BYTES, Unusable, cells_of
+from .reading import MAX_FILE_BYTES, NOTEBOOKS, Unusable, cells_of
 
-SUFFIXES = (".py", ".ipynb")
+SUFFIXES = (".py", ".py.txt", *NOTEBOOKS)
 OTHER_ARCHIVES = (".rar", ".7z", ".tar", ".tar.gz", ".tgz")
 MAX_ZIP_BYTES = 2_000_000_000  # of the scripts, notebooks and inner zip files in one, unpacked
 MAX_ZIP_FILES = 20_000
@@ -36,6 +36,7 @@ class HandIn:
     path: str
     read: Reader  # for this file and those that it may import
     named: bool = False  # on the command line, not found in a folder
+    counts: bool = True  # False for a folder without code, which may be nobody's
 
     def sources(self) -> dict[str, dict[int, str]]:
         """Its own code first, and then that of the modules beside it that it imports."""
@@ -80,11 +81,25 @@ def gather(names: Iterable[str]) -> tuple[list[HandIn], list[str]]:
         for top in map(Path, paths):
             for path in _files(top) if top.is_dir() else [top]:
                 if path is top or _is_wanted(path.name):
-                    for hand_in in _on_disk(path, named=path is top):
+                    for hand_in in _on_disk(path, path is top, others):
                         hand_ins.setdefault(hand_in.name, hand_in)
                 else:
                     others.append(str(path))
-    return list(hand_ins.values()), others
+    strays = _folders_without_code([*map(PurePath, hand_ins)], [*map(PurePath, others)])
+    return [*hand_ins.values(), *strays], others
+
+
+def _folders_without_code(code: list[PurePath], others: list[PurePath]) -> Iterator[HandIn]:
+    """Someone who handed in only a PDF must not drop out of the list."""
+    beside, above = {path.parent for path in code}, {x for path in code for x in path.parents}
+    found = {}
+    for path in others:
+        bare = [folder for folder in path.parents if folder not in above]
+        if code and bare and beside.isdisjoint(path.parents):
+            found[str(bare[-1])] = path.name
+    for folder, name in found.items():
+        reason = f"it holds {name}, but no .py or .ipynb file"
+        yield HandIn(folder, folder, functools.partial(_refuse, reason), counts=False)
 
 
 def _is_litter(name: str) -> bool:
@@ -102,7 +117,7 @@ def _files(top: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in sorted(names) if not _is_litter(name))
 
 
-def _on_disk(path: Path, named: bool) -> Iterator[HandIn]:
+def _on_disk(path: Path, named: bool, others: list[str]) -> Iterator[HandIn]:
     full = (path.resolve() if named else path.parent.resolve() / path.name).as_posix()
     home = Path(full).parent  # it may import from its own folder, or from the package around that
     while home != home.parent and (home.parent / "__init__.py").exists():
@@ -120,7 +135,7 @@ def _on_disk(path: Path, named: bool) -> Iterator[HandIn]:
             raise Unusable(f"it cannot be read: {error.strerror}") from None
 
     if path.name.lower().endswith(".zip") and not os.path.islink(full):
-        yield from _in_zip(str(path), path, Allowance(MAX_ZIP_FILES, MAX_ZIP_BYTES), 1)
+        yield from _in_zip(str(path), path, Allowance(MAX_ZIP_FILES, MAX_ZIP_BYTES), 1, others)
     else:
         yield HandIn(str(path), full, read, named)
 
@@ -144,7 +159,7 @@ class Allowance:
 
 
 def _in_zip(
-    name: str, content: Path | Callable[[], bytes], left: Allowance, depth: int
+    name: str, content: Path | Callable[[], bytes], left: Allowance, depth: int, others: list[str]
 ) -> Iterator[HandIn]:
     """Nothing is unpacked to disk, so the names inside lead nowhere."""
     try:
@@ -153,11 +168,11 @@ def _in_zip(
         archive = zipfile.ZipFile(content if isinstance(content, Path) else io.BytesIO(content()))
         members = {posixpath.normpath(x.filename.replace("\\", "/")): x for x in archive.infolist()}
         left.files -= len(members)
-        members = {
-            path: member
-            for path, member in sorted(members.items())
-            if _is_wanted(path) and not any(_is_litter(p) for p in path.split("/") if p != "..")
-        }
+        is_litter = lambda path: any(_is_litter(p) for p in path.split("/") if p != "..")
+        files = [
+            path for path in sorted(members) if not (is_litter(path) or members[path].is_dir())
+        ]
+        members = {path: members[path] for path in files if _is_wanted(path)}
         left.size -= sum(min(member.file_size, MAX_FILE_BYTES) for member in members.values())
         if left.files < 0 or left.size < 0:
             limits = f"{MAX_ZIP_FILES:,} files or {MAX_ZIP_BYTES // 10**9} GB"
@@ -181,8 +196,9 @@ def _in_zip(
             raise Unusable(reason) from None
         return _within_limit(content)
 
+    others += [f"{name}/{path}" for path in files if path not in members]
     for path in members:
-        if path.lower().endswith(".zip"):
-            yield from _in_zip(f"{name}/{path}", functools.partial(read, path), left, depth + 1)
+        if path.lower().endswith(".zip"):  # one learner's own, whose other files are their data
+            yield from _in_zip(f"{name}/{path}", functools.partial(read, path), left, depth + 1, [])
         else:
             yield HandIn(f"{name}/{path}", path, read)

@@ -16,6 +16,7 @@ import warnings
 from types import CodeType
 from typing import NamedTuple
 
+NOTEBOOKS = (".ipynb", ".ipynb.txt", ".ipynb.json")  # browsers add these endings
 MAX_FILE_BYTES = 50_000_000  # of a notebook, which also holds its plots
 MAX_CODE_BYTES = 1_000_000  # of a script, or of a notebook's code cells together
 MAX_LINES = 20_000  # likewise
@@ -54,7 +55,7 @@ def cells_of(name: str, content: bytes) -> dict[int, str]:
     if b"\0" in content:
         raise Unusable("it is binary or UTF-16: save it as UTF-8 text")
     text = _decoded(content)
-    if name.lower().endswith(".ipynb"):
+    if name.lower().endswith(NOTEBOOKS):
         cells = _code_cells(text)
     else:
         try:

@@ -84,7 +84,7 @@ class Result:
     file: str
     status: str  # one of WORST_FIRST
     parts: list[tuple[Part, str]]  # each with its status, the worst first
-    is_hand_in: bool = True  # False for a file in a folder that has no backward pass
+    is_hand_in: bool = True  # False for what was found in a folder, and has no backward pass
     cells: dict[int, str] = field(default_factory=dict)  # its source, for a page
 
     @classmethod
@@ -100,7 +100,7 @@ class Result:
             return is_excused, WORST_FIRST.index(status), not part.is_proved
 
         parts = sorted(parts, key=rank)
-        return cls(hand_in.name, parts[0][1], parts, cells=cells)
+        return cls(hand_in.name, parts[0][1], parts, hand_in.counts, cells)
 
     @property
     def worst(self) -> Part:
