@@ -220,7 +220,8 @@ digitsChoice.onchange = () => {
   layOut();
   remember();
 };
-document.body.classList.toggle("scalars", ARRAYS.every((array) => !array.shape.length));
+// Arrays of a few numbers need less room, which the picture gets.
+document.body.classList.toggle("few", ARRAYS.every(({ shape }) => shape.length < 3 && shape.every((n) => n <= 3)));
 onCardClick(goToCard);
 window.onresize = layOut;
 window.onhashchange = followAddress;
