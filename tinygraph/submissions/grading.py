@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import difflib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FunctionType
 
 from ..checking.check.explaining import Checked, report_on, unfinished
@@ -17,6 +18,7 @@ from ..checking.code.source import (
     crash_place,
     describe_crash,
     last_line,
+    methods_of,
     name_of,
     reach,
     signature,
@@ -193,16 +195,8 @@ class Grader:
         error, trial = attempt.error, attempt.trial
         if not (error and last_line(error)):
             return False
-        if isinstance(error, NameError) and error.name:
-            bound = {
-                name_of(n)
-                for n in self.program.nodes
-                if isinstance(getattr(n, "ctx", None), ast.Store)
-            }
-            bound |= {node.arg for node in self.program.nodes if isinstance(node, ast.arg)}
-            bound = bound.union(NOT_MISSPELT, *[piece.binds for piece in self.program.pieces])
-            starred = any(piece.star not in (None, "numpy") for piece in self.program.pieces)
-            return error.name not in bound and not starred
+        if isinstance(error, NameError | AttributeError) and error.name:
+            return self._is_misspelt(error, error.name)
         in_backward = bool(trial and trial.running and trial.running.job in ("backward", "both"))
         certain = isinstance(
             error, TooLong | RecursionError | SystemExit | EOFError | PermissionError
@@ -212,6 +206,23 @@ class Grader:
             and not attempt.examples.guessed
             and (certain or "unexpected keyword" in str(error))
         )
+
+    def _is_misspelt(self, error: NameError | AttributeError, name: str) -> bool:
+        """Whether no statement could have set this global, or this attribute of their object."""
+        trees = [node for program in self.program.helpers.values() for node in program.nodes]
+        if isinstance(error, AttributeError):  # another file may set it, so it must be a near miss
+            known = [*getattr(error.obj, "__dict__", ()), *methods_of(error.obj)]
+            is_near = methods_of(error.obj) and difflib.get_close_matches(name, known, 1, 0.75)
+            return bool(is_near) and {name, "setattr"}.isdisjoint(_set_in(trees, ast.Attribute))
+        # The locals of a function are of no use to others, unless its loop is run at the top level.
+        holders = {f.__name__ for plan in self.finder.loops for f in plan.holders}
+        holders |= {f.__name__ for plan in self.finder.outer_loops for f in plan.holders}
+        functions = [n for n in trees if isinstance(n, ast.FunctionDef) and n.name not in holders]
+        local = {n for f in functions for n in ast.walk(f) if not isinstance(n, ast.Global)}
+        bound = _set_in([node for node in trees if node not in local], ast.Name)
+        bound = bound.union(NOT_MISSPELT, *[piece.binds for piece in self.program.pieces])
+        starred = any(piece.star not in (None, "numpy") for piece in self.program.pieces)
+        return name not in bound and not starred
 
     def _modernise(self, error: BaseException) -> bool:
         """Make code for an older Python or NumPy work as it did. True if something was changed."""
@@ -232,6 +243,21 @@ class Grader:
                 self._edits.enter_context(site.edited(*edits))
                 changed = True
         return changed
+
+
+def _set_in(trees: Iterable[ast.AST], kind: type[ast.Name | ast.Attribute]) -> set[str]:
+    """The variables or the attributes that these nodes set."""
+    found: set[str] = set()
+    for node in trees:
+        if isinstance(node, kind) and isinstance(node.ctx, ast.Store):
+            found.add(name_of(node))
+        elif isinstance(node, ast.Global):
+            found.update(node.names)
+        elif isinstance(node, ast.arg) and kind is ast.Name:
+            found.add(node.arg)
+        elif name_of(node) in ("setattr", "__dict__"):
+            found.add("setattr")
+    return found
 
 
 def _whole_divisions(site: Site) -> list[Edit]:

@@ -175,7 +175,7 @@ class Program:
         inner = {part: f"{name}.{part}".lstrip(".") for part in parts or ()}
         if inner and all(self._find(module, level) for module in inner.values()):
             return types.SimpleNamespace(
-                **{k: self._import(x, level=level) for k, x in inner.items()}
+                **{k: self._import(x, parts=["*"], level=level) for k, x in inner.items()}
             )
         return __import__("numpy" if name in ("pylab", "cupy") else name, None, None, parts or ())
 

@@ -65,7 +65,7 @@ class Examples:
     def role(self, function: FunctionType, name: str) -> str | None:
         optional = signature(function).parameters[name].default is not inspect.Parameter.empty
         names = [name, *([] if optional else self.aliases(function, name))]
-        if function.__name__ == "__init__" and name in ("h", "c"):  # sizes here, and no state
+        if function.__name__ == "__init__" and name in ("h", "c", "filters"):  # sizes here
             return "hidden" if name == "h" else "outputs"
         if name == "p" and next(p for p in signature(function).parameters if p != "self") == "p":
             return "keep" if function.__name__ == "__init__" else "output"

@@ -21,11 +21,13 @@ from ..locate.locating import Locator, Outcome
 from ..report import Place, Report, Row, plain_cause, symptom
 from .examples import EXAMPLES, NoCall
 from .judging import Judge, Slopes, Verdict
+from .points import judged
 from .search import Attempt
 from .trials import Trial
 
 BUDGET = 1e8  # for the search in the graph, which here has the search in the source beside it
 MOST_GRAPH_LINES = 3000  # a forward pass that runs more of them has too long a graph to help
+NO_LOSS = "no loss of yours was run, and neither the cross-entropy nor the squared error fits"
 NO_GUESS = "tinygraph had to guess the call or the loss, and no guess gave these gradients"
 
 
@@ -56,15 +58,28 @@ def report_on(attempt: Attempt, own_fault: bool, graph: bool) -> Checked:
         return _failed(attempt, own_fault)
     if attempt.ok and (report := _mended(attempt.plainest)) is not None:
         return report
+    report = _explained(verdict, graph, attempt.examples.notes)
+    is_simple = lambda report: report.is_proved and len(report.mistakes) == 1
+    if verdict.objective.kind == "assumed" and not (verdict.right or is_simple(report)):
+        others = (_explained(rival, graph, attempt.examples.notes) for rival in verdict.rivals)
+        report = next(filter(is_simple, others), report)
+    if not verdict.wrong or report.is_proved:
+        return report
+    is_doubtful = attempt.is_guess or not attempt.has_right_shapes
+    if is_doubtful and (mended := _mended(attempt.plainest)) is not None:
+        return mended
+    is_lossless = verdict.objective.kind == "assumed" and not attempt.examples.guessed
+    said = NO_LOSS if is_lossless else NO_GUESS
+    return Checked([], crash=said, failure="unusable") if attempt.is_guess else report
+
+
+def _explained(verdict: Verdict, graph: bool, on_call: list[str]) -> Checked:
     rows, J = {path: _row(verdict, path) for path in _backward_order(verdict)}, None
     if verdict.wrong or graph:
         with contextlib.suppress(*FAILURES):  # the verdict never depends on tensors getting through
             J = _diagnose(rows, verdict)
     is_proved = bool(verdict.wrong) and _locator(verdict, J).mark(rows)
-    if verdict.wrong and not is_proved and attempt.is_guess:
-        report = _mended(attempt.plainest)
-        return Checked([], crash=NO_GUESS, failure="unusable") if report is None else report
-    notes = [*_assumptions(verdict), *_suspicions(verdict), *attempt.examples.notes, *verdict.notes]
+    notes = [*_assumptions(verdict), *_suspicions(verdict), *on_call, *verdict.notes]
     evidence = list(verdict.slopes.values())
     return Checked(list(rows.values()), notes, J, evidence=evidence, is_proved=is_proved)
 
@@ -241,7 +256,7 @@ def _mended(attempts: Iterable[Attempt]) -> Checked | None:
 
 def _crash_locator(trial: Trial) -> Locator:
     """With no verdict to go by, each run is a whole check."""
-    run = lambda watch: Outcome({}, frozenset(Judge(trial, 1, watch).verdict().wrong))
+    run = lambda watch: Outcome({}, frozenset(judged(trial, watch, [1]).wrong))
     return Locator(run, Judge(trial, 1, Watch()).backward_lines())
 
 

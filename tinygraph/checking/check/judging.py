@@ -73,6 +73,7 @@ class Verdict:
     slopes: dict[Path, Slopes]  # each divided by its factor
     factors: dict[Path, float]  # such as a learning rate, or the 1/m of a loss that was assumed
     notes: list[str] = field(default_factory=list)
+    rivals: Sequence[Verdict] = ()  # under the other losses that may be assumed for this output
 
     @functools.cached_property
     def wrong(self) -> set[Path]:
@@ -124,9 +125,12 @@ class Verdict:
 class Judge:
     """A trial at one point. Point 0 has the values that were given; the others are drawn."""
 
-    def __init__(self, trial: Trial, number: int, watch: Watch) -> None:
+    def __init__(
+        self, trial: Trial, number: int, watch: Watch, fixed: dict[Path, np.ndarray] | None = None
+    ) -> None:
         self.trial, self.number, self.watch = trial, number, watch
-        self.point: dict[Path, np.ndarray] = {}
+        self.fixed = fixed or {}  # values that are neither drawn nor judged
+        self.point = dict(self.fixed)
         self._pause: Line | None = None
         self._passes: dict[tuple[Path, int, float], Seen] = {}
         self._directions: dict[tuple[Path, int], np.ndarray] = {}
@@ -171,7 +175,10 @@ class Judge:
         rank = lambda v: (not v.wrong, v.score, bool(v.wrong) and v.is_update, v.merit)
         best = max((v for v in verdicts if len(v.silent) == fewest), key=rank)
         uphill = [v for v in verdicts if v.objective is best.objective and _climbs(v)]
-        return self._confirmed(uphill[0] if uphill and not best.wrong else best)
+        best = self._confirmed(uphill[0] if uphill and not best.wrong else best)
+        alike = [v for v in verdicts if v.objective.paths == best.objective.paths]
+        best.rivals = [v for v in alike if v.objective.name != best.objective.name][:2]
+        return best
 
     # Choosing the point
 
@@ -193,7 +200,7 @@ class Judge:
 
     def _draw(self, paths: Sequence[Path]) -> bool:
         new = [path for path in paths if path not in self.point] if self.number else []
-        self.inputs = variables(self.trial)
+        self.inputs = {p: x for p, x in variables(self.trial).items() if p not in self.fixed}
         for path in new:
             x, noise = self.inputs[path], _random(path, -self.number, self.inputs[path].shape)
             is_gain = x.ndim == 1 and 0.1 < x.min() < x.max()  # which may have to stay positive
@@ -300,7 +307,8 @@ class Judge:
                 continue  # an attribute that the forward pass overwrites
             slopes[path] = Slopes(claim.key, claimed, measured, allowance)
 
-        factors = self._factors(objective, claims, slopes)
+        is_scaled = bool(known and any(known.slopes[p].ratio for p in known.wrong))
+        factors = self._factors(objective, claims, slopes, is_scaled)
         slopes = {path: s.over(factors[path]) for path, s in slopes.items()}
         return Verdict(self, objective, {p: claims[p] for p in slopes}, slopes, factors)
 
@@ -312,19 +320,24 @@ class Judge:
         return [float(np.vdot(gradient, self._direction(path, number))) for number in (0, 1)]
 
     def _factors(
-        self, objective: Objective, claims: Claims, slopes: Mapping[Path, Slopes]
+        self, objective: Objective, claims: Claims, slopes: Mapping[Path, Slopes], is_scaled: bool
     ) -> dict[Path, float]:
-        """What each gradient may be multiplied by. Updates share one factor, and so do weights."""
+        """What each gradient may be multiplied by. Updates share one factor, and so do weights.
+
+        `is_scaled`: a wrong factor is being mended, and another learning rate would not mend it.
+        """
         steps = [p for p in slopes if claims[p].is_step]
         rest = [p for p in slopes if p not in steps]
         rest = [p for p in rest if is_learned(p)] if objective.kind == "layer" else rest
         values = (self._given | self.point).items() if steps else ()
         rates = [x for p, x in values if role_at(p) == "rate" and np.size(x) == 1 and x > 0]
         expected = [float(rate) * factor for rate in rates[:1] for factor in objective.factors]
+        if self.trial.has_optimizer:  # a running mean takes a tenth of the first gradient
+            expected += [rate / 10 for rate in expected]
         # Any step downhill is right, unless it is the rate times a count that the loss lacks.
         found = [abs(ratio) for p in steps if (ratio := slopes[p].ratio)]
         if expected and (objective.kind != "assumed" or rest):
-            found = [f for f in found if not _is_count(f / float(rates[0]))]
+            found = [f for f in found if not (is_scaled or _is_count(f / float(rates[0])))]
         step = _best_factor([slopes[p] for p in steps], expected, found)
         factor = _best_factor([slopes[p] for p in rest], objective.factors, [])
         return dict.fromkeys(slopes, 1.0) | dict.fromkeys(steps, step) | dict.fromkeys(rest, factor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from ..code.watching import Watch
 from .trials import UPSTREAM, Trial, Values
 
 HANDED_ON = ("data", "state", "output", "cache")
+SIZES = r"\b[BW]$|shape|size|filter|kernel|row|col|width|height"  # named like weights
 Arrays = Mapping[Path, np.ndarray]
 
 
@@ -46,7 +48,7 @@ def variables(trial: Trial) -> dict[Path, np.ndarray]:
         else:
             is_setting = path[1:] and (has_arrays or path[0] in ("self", "globals"))
             is_input = role in ("weight", "bias") or (isinstance(x, float) and not is_setting)
-            is_input &= not (isinstance(x, int) and path[-1] in ("B", "W") and x > 1)  # sizes
+            is_input &= not (isinstance(x, int) and x > 1 and re.search(SIZES, spelled(path)))
             is_input &= path[-1] not in _indices(tuple(trial.functions))  # as the b in X[b]
         if is_input and role != "gradient" and not isinstance(x, bool):
             found[path] = np.asarray(x, float)

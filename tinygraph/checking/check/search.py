@@ -6,6 +6,7 @@ import ast
 import contextlib
 import functools
 import re
+import traceback
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
@@ -13,9 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..code.roles import role_of
 from ..code.source import is_misfit, nodes
-from ..code.state import numbers, role_at
+from ..code.state import numbers
 from ..code.watching import FAILURES, Watch
 from .examples import (
     CONVENTION,
@@ -28,7 +28,8 @@ from .examples import (
     Examples,
     NoCall,
 )
-from .judging import AtKink, Judge, Verdict
+from .judging import Verdict
+from .points import has_one_rate, judged
 from .trials import Trial
 
 Chosen = Mapping[str, Hashable]
@@ -108,7 +109,8 @@ class Attempt:
         if self.is_sure or any(p in verdict.right or verdict.slopes[p].ratio for p in telling):
             return False
         is_loop = verdict.judge.trial.calls[0].job == "step" and not self.has_right_shapes
-        return self.examples.guessed or is_assumed or verdict.is_update or is_loop
+        is_optimised = verdict.is_update and verdict.judge.trial.has_optimizer
+        return self.examples.guessed or is_assumed or is_optimised or is_loop
 
     @property
     def is_plain(self) -> bool:
@@ -122,10 +124,11 @@ class Attempt:
     @property
     def fails_between_layers(self) -> bool:
         """Whether the forward pass ran, and shapes then clashed in a loop back over the layers."""
-        call = self.trial and self.trial.running
-        if not (call and call.job == "backward" and self.error and is_misfit(self.error)):
+        if not (self.trial and self.trial.is_past_forward and self.error and is_misfit(self.error)):
             return False
-        loops = [n for n in nodes(call.function) if isinstance(n, ast.For)]
+        stack = {frame.f_code for frame, _ in traceback.walk_tb(self.error.__traceback__)}
+        running = [f for f in self.trial.functions if f.__code__ in stack]
+        loops = [n for n in nodes(*running) if isinstance(n, ast.For)]
         return any(re.search(r"reversed|-1[])]", ast.unparse(loop.iter)) for loop in loops)
 
     def neighbours(self) -> Iterator[Chosen]:
@@ -253,6 +256,8 @@ class Search:
                 raise NoCall("the training loop does not call it")
             if self.has_loss and verdict.objective.kind == "assumed":
                 raise NoCall("the loss does not depend on the weights")
+            if not (verdict.wrong or has_one_rate(verdict)):
+                raise NoCall("the update is another multiple of the gradient at each point")
             attempt.verdict = verdict
         except FAILURES as error:
             attempt.error = error
@@ -284,7 +289,7 @@ class Search:
                 return replace(batch, is_sure=True)
         if right.examples.chosen.get("layers") == 2:
             deeper = self.attempt({**right.examples.chosen, "layers": 3})
-            if deeper.fails_between_layers:
+            if deeper.fails_between_layers or (deeper.fits and not deeper.ok):
                 return replace(deeper, is_sure=True)
         return right
 
@@ -317,7 +322,7 @@ def nearest(searches: Sequence[Search], second_opinions: Sequence[Search]) -> At
         is_better = other.is_sure or bool(best and other.verdict and rank(other) > rank(best))
         if best is None or (is_better and (other.ok or not is_layer)):
             best = other
-        if best.ok:
+        if best.ok or (other.is_sure and best is other):
             break
     assert best
     return best
@@ -348,34 +353,3 @@ def _eases(chosen: Chosen, tried: Sequence[Attempt]) -> bool:
         kind in (HARD, OFFERED) and chosen.get(question, answer) != answer
         for question, (answer, _, kind) in (shown.examples.asked.items() if shown else ())
     )
-
-
-def judged(trial: Trial, watch: Watch, points: list[int]) -> Verdict:
-    """The verdict at the first of these points that is at no kink."""
-    try:
-        verdict = Judge(trial, points[0], watch).verdict()
-    except Exception as error:
-        # A drawn point may lie where the function is not defined. The given one does not.
-        others = [n for n in points[1:] if n == 0 or isinstance(error, AtKink)]
-        if not others:
-            raise
-        return judged(trial, watch, others)
-    return _without_penalty(verdict) or verdict
-
-
-def _without_penalty(verdict: Verdict) -> Verdict | None:
-    """A backward pass may add a penalty's gradient where the penalty itself is added elsewhere."""
-    judge, trial = verdict.judge, verdict.judge.trial
-    scalars = [path for path, x in numbers(trial.state).items() if not np.ndim(x)]
-    zeros = {path: np.zeros(()) for path in scalars if role_at(path) == "penalty"}
-    taken = [name for c in trial.calls if c.job in ("loss", "both") for name in c.arguments or ()]
-    if not (verdict.wrong and zeros) or "penalty" in map(role_of, taken):
-        return None
-    if verdict.objective(judge.forward(zeros)) != verdict.objective(judge.seen):
-        return None
-    other = Judge(trial, judge.number, judge.watch)
-    other.point |= zeros
-    with contextlib.suppress(NoCall):
-        verdict = other.verdict()
-        verdict.notes.append("The loss has no penalty in it, so the penalty was set to 0.")
-    return verdict

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from ...recording.record import record
-from ..code.roles import LEARNED, called, role_of, subject, words
-from ..code.source import names_read, returned_names, signature
+from ..code.roles import LEARNED, OPTIMISES, called, role_of, subject, words
+from ..code.source import name_of, names_read, nodes, returned_names, signature, updates_weights
 from ..code.state import Path, changed, get, items, numbers, role_at
 from ..code.watching import Watch, seed
 from .examples import LABELS, Examples, NoCall
@@ -63,6 +63,13 @@ class Trial:
     @property
     def has_labels(self) -> bool:
         return "labels" in map(role_of, self.state)
+
+    @functools.cached_property
+    def has_optimizer(self) -> bool:
+        """Whether an update may be more than the rate times the gradient, going by names."""
+        updating = [f for f in self.functions if updates_weights(nodes(f))]
+        names = set(map(name_of, nodes(*updating)))
+        return any(role_of(name) == "optimizer" or called(name, OPTIMISES) for name in names)
 
     def take_globals(self) -> None:
         """Make the global data that the functions read a part of the state."""
@@ -194,8 +201,10 @@ class Trial:
             return [*alike[:1], "example"] if role not in ("weight", "bias") else ["example"]
         if position == 0 and call.job == "backward" and not self.has_labels:
             return ["upstream", *caches, *made]  # as `g` in backward(g, cache)
+        if p.name not in map(name_of, nodes(call.function)) and first:
+            return [*first[:1]]  # it is never read, so anything will do
         self.examples.guessed = True
-        return [*caches, "upstream", "labels", *made, "example"]
+        return [*caches, "upstream", "labels", *made, *first[:1], "example"]
 
     def _takes_the_same(self, call: Call, count: int) -> bool:
         """Whether this is a gradient function with its loss's arguments, under other names."""

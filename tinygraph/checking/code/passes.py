@@ -65,7 +65,8 @@ def is_loss(function: FunctionType) -> bool:
 
 def _stem(function: FunctionType) -> set[str]:
     """The words that set a function apart: {"max", "pool"} for max_pool_backward."""
-    return {word for word in snake(function.__name__).split("_") if not re.fullmatch(COMMON, word)}
+    words = snake(function.__name__).split("_")
+    return {word for word in words if not re.fullmatch(f"({COMMON}){{1,2}}", word)}
 
 
 def partners(
@@ -91,6 +92,8 @@ def partners(
 
     forwards.sort(key=unlikeness)
     same = [f for f in forwards if _stem(f) == stem]
+    if "." in backward.__qualname__ and not any(map(is_backward, near)):
+        same = same or forwards[:2]  # a class with one backward pass, whatever their names
     if same:
         forwards = same
     elif is_layer and stem:  # pool_backward goes with max_pool_forward, not with relu_forward

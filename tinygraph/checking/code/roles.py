@@ -16,7 +16,8 @@ REST = r"(_\w*|\d\w*)?"  # any words or digits after
 # The first that matches counts. Names are in snake case here.
 ROLES = {
     "rate": rf"{PART}(lr|l_?rate|eta|learn(ing)?_?rate|step_?size){REST}|alpha|rate",
-    "penalty": rf"{PART}(x?la?mb?d?a?|la?m?(bd|md)a?|reg|l[12]|weight_decay|regulari[sz]\w+){REST}",
+    "penalty": rf"{PART}(x?la?mb?d?a?|la?m?(bd|md)a?|reg|l[12]|weight_decay|regulari[sz]\w+){REST}"
+    r"|wd",
     "keep": r"keep_?(prob|rate)\w*|drop(out)?_?(p|prob\w*|rate|ratio)|p",
     "iterations": rf"{PART}(max|{COUNT})?(epochs?|iters?|iterations?|itrs?|steps|passes){REST}",
     "batch": r"(mini_?)?batch_?size|bs",
@@ -45,14 +46,14 @@ ROLES = {
     r"|w[a-z]{1,3}\d*|gamma|[uv]",
     "cache": rf"{PART}(caches?|memory|memo|ctx|activations|forward){REST}",
     "loss": rf"{PART}(loss|cost|j|objective|nll|mse|entropy){REST}",
-    "output": rf"{PART}(y_?hat|y_?pred\w*|preds?|predict(ed|ions?)|probs?|probabilities|logits"
+    "output": rf"{PART}(y_?hat|y_?pred\w*|preds?|predict(ed|ions?)?|probs?|probabilities|logits"
     rf"|scores|hypothesis){REST}|outputs?|out|al|a_l",
     "labels": rf"{PART}(ys?|labels?|lbls?|targets?|truth|expected|desired|actual|one_?hot){REST}"
     r"|y(train|true|[bin])|t|train\w*_outputs?",
     "pairs": r"train(ing)?_(data|set)|mini_batch|batch|dataset",
     "state": r"(prev_?)?(h|c|hidden|state)(0|_?prev)?|a0",
     "data": rf"{PART}(xs?|inputs?|inp|data|images?|imgs?|features|samples?){REST}"
-    r"|x(train|[bint])|a_prev|[az]",
+    r"|x(train|[bint])|(a|activations?)_prev|prev_(a|activations?)|[az]",
 }
 GRADIENT = r"grads?|gradients?|nabla|deltas?|del|deriv(ative)?s?|errors?|err|upstream"
 SYNONYMS = {
@@ -74,6 +75,7 @@ NOT_A_PASS = (
 FORWARD = r"forw|foward|fwd|fprop|feed|(^|_)(for|f)_?prop|(^|_)(ff|fp)$|^call$"
 PREDICTS = r"predict|hypothesis|model|output|query|think|evaluate|activate|run$"
 LOSS = r"loss|cost|entropy|(^|_)(mse|sse|bce|nll|j)(_|$)|objective|squared?_err"
+OPTIMISES = r"sqrt|sign$|norm$|clip|decay|beta|gamma|^mu$|^rho$|cache_|optim|last_(d|up)"
 INITIALISES = r"init|^(get|create|make|build|random|generate)_\w*(weights|bias|param)|^build$"
 
 

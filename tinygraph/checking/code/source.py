@@ -116,9 +116,10 @@ def updates_weights(tree: Iterable[ast.AST]) -> bool:
     """Whether it moves something that is named as a weight, or moves anything by a gradient."""
     for node in tree:
         for name in updated([node]):
-            by = {role_of(name_of(part)) for part in ast.walk(node)}
+            by = set(map(role_of, {*map(name_of, ast.walk(node))} - {name}))
+            is_free = not role_of(name) or name == "alpha"  # a rate to some, and weights to others
             if role_of(name) in LEARNED or (
-                not role_of(name) and by & {"rate", "gradient"} and _is_kept(node)
+                is_free and by & {"rate", "gradient"} and _is_kept(node)
             ):
                 return True
     return False

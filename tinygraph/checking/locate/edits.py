@@ -79,6 +79,8 @@ def _slips(node: ast.AST) -> Iterator[tuple[str, str]]:
                 yield "scale", b
             if isinstance(op, ast.Mult | ast.Div) and called(b, rf"{COUNT}|^[\d.]+$"):
                 yield "scale", a
+            if isinstance(op, ast.Div) and isinstance(right, ast.BinOp):
+                yield "exponent", f"{a} / {b}**2"
             for cause, forms in OPERATORS.get(type(op), {}).items():
                 yield from ((cause, form.format(a=a, b=b)) for form in forms)
             yield from _transposes(a, b, "{} @ {}") if isinstance(op, ast.MatMult) else ()
@@ -99,7 +101,7 @@ def _other_calls(call: ast.Call) -> Iterator[tuple[str, str]]:
     name, function, text = name_of(call.func), ast.unparse(call.func), ast.unparse(call)
     owner = _receiver(call)
     given = [source(x) for x in (*owner, *call.args)]
-    if name in ("sum", "mean") and given:
+    if name in ("sum", "mean", "average") and given:
         yield "scale", re.sub(rf"\b{name}\(", "mean(" if name == "sum" else "sum(", text, count=1)
         start = f"{function}(" if owner else f"{NUMPY}.{name}({ast.unparse(call.args[0])}, "
         for keep in [", keepdims=True", ""][:: 1 if "keepdims" in text else -1]:
@@ -143,10 +145,14 @@ def factors(site: Site, ratio: float | None) -> Iterator[Edit]:
             yield Edit("scale", part, f"2 * {text}")
 
 
-def fitted_factor(site: Site, ratio: float) -> Edit:
-    value = source(site.value)
+def fitted_factors(site: Site, ratio: float) -> Iterator[Edit]:
+    """Edits that undo `ratio`: by the size of an array if that will do, and else by a number."""
+    value, op = source(site.value), "/" if abs(ratio) > 1 else "*"
+    for array in [ast.unparse(x) for x in operands(site.value)][:2]:
+        for size, twice in itertools.product(["shape[0]", "shape[-1]", "size"], ["", "2 * "]):
+            yield Edit("scale", site.value, f"{twice}{value} {op} {array}.{size}")
     new = f"{value} / {ratio:.5g}" if abs(ratio) > 1 else f"{1 / ratio:.5g} * {value}"
-    return Edit("scale", site.value, new)
+    yield Edit("scale", site.value, new)
 
 
 def _terms(node: ast.expr) -> list[ast.expr]:
@@ -207,9 +213,18 @@ def additions(site: Site, slopes: Sequence[str]) -> Iterator[Edit]:
     for name in names:
         yield from (Edit("factor", site.value, f"{value} {op} {name}") for op in "*/")
         yield Edit("missing-term", site.value, f"{value} + {name}")
+        for part in _inner_products(site.value):
+            yield Edit("factor", part, f"{source(part)} * {name}")
         if role_of(re.sub(r"^self\.|\W.*", "", name)) not in ("gradient", "labels", *LEARNED):
             for form in *[slope + "({0})" for slope in slopes], *SLOPES:
                 yield Edit("derivative", site.value, f"{value} * ({form.format(name)})")
+
+
+def _inner_products(value: ast.expr) -> Sequence[ast.expr]:
+    """The products inside a sum or another product, as where a line has a whole chain rule."""
+    calls = [node for node in ast.walk(value) if isinstance(node, ast.Call)]
+    parts = [x for call in calls if name_of(call.func) in (*PRODUCTS, "sum") for x in call.args]
+    return [x for x in parts if isinstance(x, ast.Call | ast.BinOp)][:2]
 
 
 def _strided(site: Site, stride: str) -> Iterator[Edit]:

@@ -23,7 +23,7 @@ import numpy as np
 from ...formulas.derivation import Derivation
 from ...frontend.tensor import Tensor
 from ..code.roles import called
-from ..code.source import last_line, place
+from ..code.source import last_line, place, updates_weights
 from ..code.state import same
 from ..code.watching import FAILURES, Line, Watch
 from ..report import CAUSES, Row
@@ -164,7 +164,8 @@ class Locator:
         """An edit that makes the gradient `first` right, and no other one wrong."""
         best = groups[0] if groups else []
         # Those that follow the last value that is right come first.
-        if early := [site for site in best if best[1:] and not self._holds_truth(site)][:4]:
+        formulas = [site for site in best if best[1:] and site.is_formula]
+        if early := [site for site in formulas if not self._holds_truth(site)][:4]:
             groups = [early, *filter(None, [[x for x in best if x not in early], *groups[1:]])]
         found, limit = None, float(WORK)
         for site, edit in self._edits(groups, best, now.ratios.get(first), cause):
@@ -204,7 +205,14 @@ class Locator:
             sites = [site for site in sites if site.is_gradient] + others
             yield from (pair for pair in slips(sites) if pair[1].cause == "sign" == cause)
             yield from ((site, edit) for site in sites for edit in edits.factors(site, ratio))
-            yield from ((site, edits.fitted_factor(site, ratio)) for site in sites if ratio)
+
+        def fitted(sites: list[Site]) -> Edits:
+            sites = [site for site in _last_first(sites) if site.computes or site.is_gradient]
+            is_late = lambda s: (
+                isinstance(s.statement, ast.Return) or updates_weights([s.statement])
+            )
+            sites.sort(key=lambda site: (is_late(site), not site.is_gradient))
+            return ((s, edit) for s in sites if ratio for edit in edits.fitted_factors(s, ratio))
 
         def additions(sites: list[Site]) -> Edits:
             return ((s, edit) for s in _last_first(sites) for edit in edits.additions(s, slopes))
@@ -219,6 +227,7 @@ class Locator:
         is_left_out = cause in ("derivative", "factor", "missing-term")
         kinds = [slips, *([additions, swaps] if is_left_out else [swaps, additions]), other_swaps]
         kinds.insert(1 if ratio or cause in ("scale", "sign") else 2, factors)
+        kinds.insert(3, fitted)  # a bare number mends any factor, and explains none
         turns, tried = itertools.product(range(len(groups)), range(len(kinds))), set()
         for group, kind in sorted(turns, key=lambda turn: 1.5 * turn[0] + turn[1]):
             sites = sorted(groups[group], key=lambda site: not site.computes)

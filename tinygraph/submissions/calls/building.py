@@ -15,7 +15,7 @@ from ...checking.check.examples import HARD, Examples
 from ...checking.check.search import Chosen
 from ...checking.check.trials import Call, Trial
 from ...checking.code.roles import INITIALISES, called, role_of
-from ...checking.code.source import methods, name_of, names_read, reach
+from ...checking.code.source import methods, name_of, names_of, names_read, reach
 from ...checking.code.watching import FAILURES
 from ..reading import compiled
 from ..slicing import Piece, needed_for
@@ -178,6 +178,9 @@ class Builder:
                     raise
                 for name in bound:
                     self._mend(examples, name)
+        for name in [name for pick in loop.picks for name in names_of(pick.targets[0])]:
+            if name not in scope:
+                self._mend(examples, name)
 
     @property
     def _first_own(self) -> int:

@@ -127,11 +127,7 @@ class Finder:
         plans = [plan for plan in unit.plans + unit.second_opinions if plan.calls[0][1] == "step"]
         updates = [plan for plan in unit.second_opinions if plan.calls[-1][1] == "update"]
         updates.sort(key=lambda plan: {f for f, _ in plan.calls[:-1]} != passed - {plan.step()})
-        for plan in plans + outer + updates:
-            if plan.loop and not self._updates(plan):
-                plan = self._plan(plan.loop.whole(), plan.owner, plan.holders)
-            if self._updates(plan):
-                yield plan
+        return filter(self._updates, map(self._with_update, plans + outer + updates))
 
     def _updates(self, plan: Plan) -> bool:
         return updates_weights(nodes(*self.reach(plan.step())))
@@ -204,7 +200,14 @@ class Finder:
             and self._is_step(f)
         ]
         found = [plan for plan in self.loops + steps if function in self.reach(plan.step())]
-        return sorted(found, key=lambda plan: (plan.owner is not owner, bool(plan.loop)))[:3]
+        found = sorted(found, key=lambda plan: (plan.owner is not owner, bool(plan.loop)))[:3]
+        return list(dict.fromkeys([*found, *map(self._with_update, found[:1])]))
+
+    def _with_update(self, plan: Plan) -> Plan:
+        """A loop over a mini-batch may leave the update to what follows it."""
+        if not plan.loop or self._updates(plan):
+            return plan
+        return self._plan(plan.loop.whole(), plan.owner, plan.holders)
 
 
 def _title(function: FunctionType, owner: type | None) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
@@ -23,6 +24,12 @@ class Loop:
     start: ast.stmt  # the outermost statement that holds the loop
     rest: Sequence[ast.stmt]  # the loop's own statement, and those after it in its block
 
+    @property
+    def picks(self) -> list[ast.Assign]:
+        """The first statements, which pick a batch. Where the data is absent, they may fail."""
+        first = itertools.takewhile(lambda s: isinstance(s, ast.Assign), self.body)
+        return [s for s in first if isinstance(s, ast.Assign) and _picks_data(s)]
+
     def whole(self) -> Loop:
         """All its passes and what follows them, as for a sum over a mini-batch and its update."""
         before = self.before[: len(self.before) - len(_first_pass(self.rest[0]))]
@@ -31,7 +38,10 @@ class Loop:
     def function(self, name: str, scope: dict[str, object], trains: Trains) -> FunctionType:
         """What follows the update is left out. A line that only reports progress may fail."""
         last = max(i for i, s in enumerate(self.body) if trains(s) or _sets_weights(s))
-        body = [s if trains(s) or not _reports(s) else _optional(s) for s in self.body[: last + 1]]
+        optional = [s for s in self.body if _reports(s) or s in self.picks]
+        body = [
+            s if trains(s) or s not in optional else _optional(s) for s in self.body[: last + 1]
+        ]
         body = [
             s
             for s in body
@@ -101,6 +111,14 @@ def _first_pass(statement: ast.stmt) -> list[ast.stmt]:
     else:
         pairs = []
     return [ast.copy_location(ast.Assign([target], value), statement) for target, value in pairs]
+
+
+def _picks_data(statement: ast.Assign) -> bool:
+    names = [name for name in names_of(statement.targets[0]) if name.lower() not in "az"]
+    is_indexed = any(isinstance(node, ast.Subscript) for node in ast.walk(statement.value))
+    read = {role_of(name) for name in map(name_of, ast.walk(statement.value)) if name != "b"}
+    is_data = bool(names) and {*map(role_of, names)} <= {"data", "labels"}
+    return is_data and is_indexed and read.isdisjoint(LEARNED)
 
 
 def _sets_weights(statement: ast.stmt) -> bool:

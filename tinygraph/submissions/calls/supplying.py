@@ -26,6 +26,7 @@ from ...checking.check.examples import (
 from ...checking.code.roles import LEARNED, called, role_of, words
 from ...checking.code.source import returned_names, signature
 from ...checking.code.state import numbers
+from .helpers import ACTIVATION, activation_for
 from .usage import Usage
 
 # Each letter is an axis: m examples, n features, t steps in time, s the side of an image.
@@ -38,6 +39,7 @@ INDICES = ["m", "mt"]  # of words or letters
 MATRICES = ["ba", "ab", "a", "bA", "Ab", "bc", "cb", "bakk", "kkab"]
 BIASES = ["b1", "b", "1b", "", "111b", "1b11"]
 GUESSES = [2, "inputs", "outputs", 0.5, 0, "labels", "sizes", "data", "settings"]
+IN_FULL = {"inputs": "input shape", "hidden": "hidden sizes"}  # where they are no single number
 CONSTANTS = {"rate": RATE, "penalty": PENALTY, "keep": 0.7, "iterations": 1, "window": 3, "pad": 1}
 
 
@@ -156,7 +158,8 @@ class FileExamples(Examples):
             case "depth":
                 return len(self.sizes()) - self.choose("layers not counted", [0, 1, 2])
             case "input shape":
-                return self.data().shape[self.layout[0] in "2m" :]
+                has_batch = self.choose("the shape counts the examples", [False, True])
+                return self.data().shape[self.layout[0] in "2m" and not has_batch :]
             case "stride":
                 return self.choose("stride", [2, 1], OFFERED)
             case "state":
@@ -212,8 +215,12 @@ class FileExamples(Examples):
         role = role or ("window" if self.usage.has_windows and name == "size" else None)
         if role == "data" and function.__name__ == "__init__":  # it may be a size
             role = self.choose(name, ["data", "inputs"])
+        if role in IN_FULL and self.usage.is_sequence(function, name):
+            role = IN_FULL[role]
         if (value := self.stand_in(name, role)) is None:
             return self._guess(function, name)
+        if role in ("window", "stride") and self.usage.is_sequence(function, name):
+            return self.choose(f"{name} is a pair", [(value, value), value])
         if role == "pad" and default == 0:  # where `dx[pad:-pad]` is empty
             return 0 if self.choose("no padding", [False, True], OFFERED) else value
         wants_list = isinstance(default, list | tuple) and not isinstance(value, list | tuple)
@@ -236,7 +243,10 @@ class FileExamples(Examples):
             # A part of the forward pass that can be switched on needs its gradient too.
             is_part = called(name, "^(use|with)_") and not self.usage.has_variants
             is_on = called(name, "train")
-            return self.choose(name, [is_on, not is_on], OFFERED if is_part else CONVENTION)
+            kind = OFFERED if is_part else HARD if is_on else CONVENTION
+            return self.choose(name, [is_on, not is_on], kind)
+        if called(name, ACTIVATION):
+            return activation_for(name, self)
         is_first = name == next(p for p in signature(function).parameters if p != "self")
         likeliest = ["data"] if is_first and function.__name__ != "__init__" else []
         guess, self.guessed = self.choose(name, [*likeliest, *GUESSES]), True

@@ -126,6 +126,7 @@ class Usage:
         self.nodes = list(nodes(*reach(*functions)))
         self.variables = {node.id for node in self.nodes if isinstance(node, ast.Name)}
         self.keys, self.options = functools.cache(self._keys), functools.cache(self._options)
+        self.is_sequence = functools.cache(self._is_sequence)
         names = [name for f in functions for name in signature(f).parameters]
         roles = set(map(role_of, names))
         titles = " ".join(f.__qualname__ for f in functions)
@@ -188,6 +189,17 @@ class Usage:
         taken = [p for f in self.backward for p in signature(f).parameters]
         same = name in taken or (role_of(name) and role_of(name) in map(role_of, taken))
         return bool(same) or function.__name__ == "__init__"
+
+    def _is_sequence(self, function: FunctionType, name: str) -> bool:
+        """Whether a parameter is annotated, indexed or unpacked as a tuple or a list is."""
+        if re.search("(?i)^(typing.)?(tuple|list)", str(function.__annotations__.get(name))):
+            return True
+        for node in [*nodes(*reach(function)), *self.nodes]:
+            match node:
+                case ast.Subscript(whole) | ast.Assign([ast.Tuple()], whole) | ast.Starred(whole):
+                    if name_of(whole) == name and not isinstance(whole, ast.Subscript):
+                        return True
+        return False
 
     def parts_of(self, name: str, roles: Sequence[str]) -> list[str]:
         """The names in `W1, b1, W2, b2 = name`, if all have one of these roles."""
