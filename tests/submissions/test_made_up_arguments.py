@@ -164,6 +164,24 @@ class Net:
     assert result_for(tmp_path, "b.py", source.replace("outs[n]", "outs[1]")).status == "wrong"
 
 
+def test_a_right_loop_does_not_cover_for_one_that_fits_no_loss(tmp_path):
+    second = NO_LOSS[NO_LOSS.index("for") :].replace("error * A * (1 - A)", "np.cos(error) + A**3")
+    assert result_for(tmp_path, "a.py", NO_LOSS + second).status != "ok"
+
+
+def test_a_crash_that_only_the_training_loop_reaches_is_mended(tmp_path):
+    source = MOMENTUM.replace("self, X, y, lr", "self, lr").replace("- y) *", "- self.y) *")
+    source = source.replace("X.T @ dz", "self.X @ dz")
+    source += """
+    def fit(self, X, y, lr):
+        for epoch in range(9):
+            self.X, self.y = X, y
+            loss = self.loss(y, self.forward(X))
+            self.backward(lr)
+"""
+    assert "self.X.T @ dz" in result_for(tmp_path, "a.py", source).worst.message
+
+
 def test_a_plain_update_is_held_to_the_loss(tmp_path):
     source = BATCHES.replace("dW = X.T @ ((A - y) * (1 - A**2))", "").replace("dW", "X.T @ A**3")
     assert result_for(tmp_path, "a.py", source).status == "wrong"

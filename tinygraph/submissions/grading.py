@@ -10,9 +10,10 @@ import re
 from collections.abc import Iterable, Iterator
 from types import FunctionType
 
-from ..checking.check.explaining import Checked, report_on, unfinished
+from ..checking.check.explaining import NO_GUESS, NO_LOSS, Checked, report_on, unfinished
 from ..checking.check.search import Attempt, Search, nearest
 from ..checking.code import roles
+from ..checking.code.passes import is_pass
 from ..checking.code.source import (
     at_line,
     crash_place,
@@ -51,7 +52,7 @@ class Grader:
         self._edits = contextlib.ExitStack()  # they stay in place
         self._modernised: set[tuple[str, str, int]] = set()
         self._unclipped: set[FunctionType] = set()
-        self._covered: set[tuple[str, str]] = set()  # the functions that have run in a check
+        self._covered: set[tuple[str, str | int]] = set()  # the functions and lines checked
         self._steps: set[str] = set()  # the titles of the training steps that have been tried
 
     def reports(self) -> Iterator[tuple[str, bool, Checked]]:
@@ -70,11 +71,16 @@ class Grader:
         for unit in units:
             code = unit.function.__code__
             is_inherited = unit.name.rpartition(".")[0] != code.co_qualname.rpartition(".")[0]
-            if is_inherited or (code.co_filename, code.co_qualname) not in self._covered:
+            # The loops of one function, or of the top level, share its name.
+            loop = unit.plans[0].loop if unit.plans else None
+            key = code.co_filename, loop.body[0].lineno if loop else code.co_qualname
+            if is_inherited or key not in self._covered:
                 report = self._report(unit)
                 report.notes += [ADVICE] * (report.status == "unusable")
+                # Training that fits no loss is no mere helper: it may well be wrong.
+                fits_none = report.crash in (NO_LOSS, NO_GUESS) and not is_pass(unit.function)
                 if not (unit.is_base and report.failure):
-                    yield unit.name, unit.required or bool(only), report
+                    yield unit.name, unit.required or bool(only) or fits_none, report
 
     def _broken_functions(self) -> dict[str, SyntaxError]:
         """Those with a syntax error, unless a later definition has taken their place."""
@@ -117,7 +123,8 @@ class Grader:
             return syntax_error(error)
         report = report_on(attempt, self._is_own_fault(attempt), self.task.pictures)
         if report.ok or report.is_proved:
-            self._covered |= {(c.co_filename, c.co_qualname) for c, _ in attempt.watch.lines}
+            for code, line in attempt.watch.lines:
+                self._covered |= {(code.co_filename, code.co_qualname), (code.co_filename, line)}
             if report.ok and not self.task.function:
                 return self._with_training_step(report, unit, attempt)
         elif report.status == "unusable" and is_usual and (other := self._against_network(unit)).ok:

@@ -172,7 +172,9 @@ class Judge:
             return None
         # An output depends on every weight. What depends on some only is a hidden layer.
         fewest = min(len(v.silent) for v in verdicts)
-        rank = lambda v: (not v.wrong, v.score, bool(v.wrong) and v.is_update, v.merit)
+        # Of two losses that fit, the likelier is the one that needs the rounder learning rate.
+        digits = lambda v: 0 if v.wrong else len(f"{min(v.factors.values()):.5g}") * v.is_update
+        rank = lambda v: (not v.wrong, v.score, bool(v.wrong) and v.is_update, v.merit, -digits(v))
         best = max((v for v in verdicts if len(v.silent) == fewest), key=rank)
         uphill = [v for v in verdicts if v.objective is best.objective and _climbs(v)]
         best = self._confirmed(uphill[0] if uphill and not best.wrong else best)
@@ -307,8 +309,7 @@ class Judge:
                 continue  # an attribute that the forward pass overwrites
             slopes[path] = Slopes(claim.key, claimed, measured, allowance)
 
-        is_scaled = bool(known and any(known.slopes[p].ratio for p in known.wrong))
-        factors = self._factors(objective, claims, slopes, is_scaled)
+        factors = self._factors(objective, claims, slopes, known)
         slopes = {path: s.over(factors[path]) for path, s in slopes.items()}
         return Verdict(self, objective, {p: claims[p] for p in slopes}, slopes, factors)
 
@@ -320,12 +321,13 @@ class Judge:
         return [float(np.vdot(gradient, self._direction(path, number))) for number in (0, 1)]
 
     def _factors(
-        self, objective: Objective, claims: Claims, slopes: Mapping[Path, Slopes], is_scaled: bool
+        self,
+        objective: Objective,
+        claims: Claims,
+        slopes: Mapping[Path, Slopes],
+        known: Verdict | None,
     ) -> dict[Path, float]:
-        """What each gradient may be multiplied by. Updates share one factor, and so do weights.
-
-        `is_scaled`: a wrong factor is being mended, and another learning rate would not mend it.
-        """
+        """What each gradient may be multiplied by. Updates share one factor, and so do weights."""
         steps = [p for p in slopes if claims[p].is_step]
         rest = [p for p in slopes if p not in steps]
         rest = [p for p in rest if is_learned(p)] if objective.kind == "layer" else rest
@@ -337,7 +339,9 @@ class Judge:
         # Any step downhill is right, unless it is the rate times a count that the loss lacks.
         found = [abs(ratio) for p in steps if (ratio := slopes[p].ratio)]
         if expected and (objective.kind != "assumed" or rest):
-            found = [f for f in found if not (is_scaled or _is_count(f / float(rates[0])))]
+            found = [f for f in found if not _is_count(f / float(rates[0]))]
+            if known and any(known.slopes[p].ratio for p in known.wrong):
+                found = [known.factors[steps[0]]]  # another rate does not mend a wrong factor
         step = _best_factor([slopes[p] for p in steps], expected, found)
         factor = _best_factor([slopes[p] for p in rest], objective.factors, [])
         return dict.fromkeys(slopes, 1.0) | dict.fromkeys(steps, step) | dict.fromkeys(rest, factor)
@@ -377,7 +381,9 @@ def _best_factor(group: Sequence[Slopes], usual: Sequence[float], odd: Sequence[
     def support(factor: float) -> tuple[float, ...]:
         scaled = [slopes.over(factor) for slopes in group]
         votes = sum(s.agree + 0.9 * s.over(-1).agree for s in scaled)
-        return votes, factor in usual, -sum(min(s.error, 9) for s in scaled)
+        # Mistakes spread to the earlier layers. Of a layer's own factors, 1 comes first.
+        is_last_right = 1 not in usual[:1] and any(s.agree for s in scaled[-1:])
+        return votes, factor in usual, is_last_right, -sum(min(s.error, 9) for s in scaled)
 
     return max([*usual, *odd], key=support, default=1)
 

@@ -38,7 +38,7 @@ def has_one_rate(right: Verdict) -> bool:
     with contextlib.suppress(*FAILURES):
         other = judged(right.judge.trial, Watch(), [right.judge.number + 1]) if steps else right
         rates = [(right.factors[p], other.factors[p]) for p in steps if p in other.right]
-        return all(math.isclose(*pair, rel_tol=0.01) for pair in rates)
+        return all(math.isclose(*pair, rel_tol=10 * right.judge.tolerance) for pair in rates)
     return True
 
 

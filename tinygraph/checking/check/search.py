@@ -320,11 +320,14 @@ def nearest(searches: Sequence[Search], second_opinions: Sequence[Search]) -> At
         # A layer is best judged by itself.
         is_layer = bool(best and best.verdict and best.verdict.objective.kind == "layer")
         is_better = other.is_sure or bool(best and other.verdict and rank(other) > rank(best))
+        found.append(other)
         if best is None or (is_better and (other.ok or not is_layer)):
             best = other
         if best.ok or (other.is_sure and best is other):
             break
     assert best
+    if not best.ok:  # another plan, such as the file's own loop, may have failed more tellingly
+        best.plainest = [*best.plainest, *[x.plainest[0] for x in found if x.plainest]]
     return best
 
 

@@ -33,7 +33,7 @@ ROLES = {
     "outputs": rf"{COUNT}(y|o|out|outputs?|class(es)?|labels|filters|kernels)({SIZE})?|classes"
     rf"|(output|out|o)(_layer)?{SIZE}|out(put)?_layer|dim_out\w*|out_?(channels?|ch?)|fan_out|d_out|depth",
     "hidden": rf"{COUNT}(a|h|hid|hidden|neurons|units|nodes)\w*|(hidden|hid|h)\w*?{SIZE}\d*"
-    r"|units|neurons|hidden_layer",
+    r"|units|neurons|hid(den)?_layer|\w*h_?dim",
     "sizes": rf"(?!weight|bias){PART}(layers?_?(dims?|sizes?|dimensions|list)|layers|sizes"
     r"|dims|dimensions|architecture|structure|topology|per_layer)",
     "settings": r"\w*(hyper_?|h|conv_|pool_|[blg]n_|dropout_)param(s|eters)?|config",
@@ -56,6 +56,7 @@ ROLES = {
     r"|x(train|[bint])|(a|activations?)_prev|prev_(a|activations?)|[az]",
 }
 GRADIENT = r"grads?|gradients?|nabla|deltas?|del|deriv(ative)?s?|errors?|err|upstream"
+PREFIX = r"^grad|^del(ta)?(?=[wb]\d*$)"  # as in gradw and delb1
 SYNONYMS = {
     "weight": "w",
     "bias": "b",
@@ -91,7 +92,7 @@ def called(name: str, pattern: str) -> bool:
 @functools.lru_cache(4096)
 def role_of(name: str) -> str | None:
     """A key of ROLES, or "gradient"."""
-    if re.search(rf"(^|_)({GRADIENT})(_|\d|$)|^grad|^d_|^g_?[wb]\d*$", snake(name)):
+    if re.search(rf"(^|_)({GRADIENT})(_|\d|$)|{PREFIX}|^d_|^g_?[wb]\d*$", snake(name)):
         return "gradient"
     found = next((role for role, form in ROLES.items() if re.fullmatch(form, snake(name))), None)
     if not found and re.match("d.|D[A-Z]|D.D.", name):
@@ -107,7 +108,7 @@ LEARNED = ("weight", "bias", "weights")
 @functools.lru_cache(4096)
 def subject(name: str) -> str:
     """What a gradient's name says that it is taken by: `w1` for dW1, dL_dW1 and W1_grad."""
-    rest, marks = re.subn(rf"(^|_)({GRADIENT})(?=_|\d|$)|^grad", "", snake(name))
+    rest, marks = re.subn(rf"(^|_)({GRADIENT})(?=_|\d|$)|{PREFIX}", "", snake(name))
     return rest if marks else re.sub(r"^[dg]_?(([ljce]|loss|cost)_?d_?(?=.))?", "", rest)
 
 

@@ -180,7 +180,7 @@ def _neighbours(text: str) -> list[str]:
     found = [re.sub(r"\b[AaZz](?=\d|\b|s\b|_)", lambda x: "ZzAa"["AaZz".index(x[0])], text)]
     found.append(re.sub(r"\d+", lambda n: str(int(n[0]) + 1), text, count=1))
     found.append(re.sub(r"\d+", lambda n: str(int(n[0]) - 1), text, count=1))
-    found += [re.sub(r"(?<=\w)([])]+)$", rf" {sign} 1\1", text) for sign in "+-"]
+    found += [re.sub(r"(?<=\w)((}')?[])]+)$", rf" {sign} 1\1", text) for sign in "+-"]
     return [*found, re.sub(r" [-+] 1\b", "", text)]
 
 

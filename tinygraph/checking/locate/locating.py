@@ -245,7 +245,7 @@ class Locator:
             sites = [site for site in group if self.reach[site] and site.computes]
             if sites := [site for site in sites if may_seem_right or not self._holds_truth(site)]:
                 return next((site for site in sites if site.is_gradient), sites[-1])
-        return None
+        return groups[0][-1] if groups and self.reach[groups[0][-1]] else None  # as `return dA`
 
     def _holds_truth(self, site: Site) -> bool:
         """Whether every value that this site gives is right, but perhaps for a factor m."""

@@ -49,7 +49,9 @@ class FileExamples(Examples):
         self.usage = usage
 
     def aliases(self, function: FunctionType, parameter: str) -> list[str]:
-        return self.usage.file.aliases(function, parameter)
+        names, role = self.usage.file.aliases(function, parameter), role_of(parameter)
+        # A call elsewhere in the file may have its arguments in the wrong order.
+        return [x for x in names if role not in ("weight", "bias") or role_of(x) != "data"]
 
     def targets(self, function: FunctionType) -> list[list[str]]:
         return self.usage.file.targets(function)
