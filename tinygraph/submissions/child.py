@@ -61,14 +61,18 @@ def _alarm(seconds: float, stack: TextIO) -> Iterator[None]:
 def parts_of(sources: dict[str, dict[int, str]], task: Task) -> list[Part]:
     """One for each backward pass in the first of `sources`."""
     try:
-        with undisturbed():
-            found = list(Grader(sources, task).reports())
+        with undisturbed(), contextlib.ExitStack() as edits:
+            found = list(Grader(sources, task, edits).reports())
     except Unusable as error:
         return [Part("", failure="unusable", message=str(error))]
     except BaseException as error:  # whatever the file does, it gets a result
         theirs = not isinstance(error, Exception) and crash_place(error)
         return [Part("", failure="crash" if theirs else "unusable", message=describe_crash(error))]
-    return [_part(name, required, report, task) for name, required, report in found]
+    parts: dict[object, Part] = {}
+    for name, required, report in found:  # several passes may fail by one helper's line
+        key = (report.status, report.place) if report.place and report.rows else len(parts)
+        parts.setdefault(key, _part(name, required, report, task))
+    return list(parts.values())
 
 
 def _part(name: str, required: bool, report: Checked, task: Task) -> Part:

@@ -25,7 +25,7 @@ MAX_ZIP_BYTES = 2_000_000_000  # of the scripts, notebooks and inner zip files i
 MAX_ZIP_FILES = 20_000
 MAX_ZIP_DEPTH = 3  # a course platform's export holds the learners' own zip files
 MAX_HELPERS = 50
-IMPORT = re.compile(r"^[ \t]*(?:from +(\.*)([\w.]*) +)?import +([\w., ]+|\*|\()", re.MULTILINE)
+IMPORT = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:from +(\.*)([\w.]*) +)?import +([\w., ]+|\*|\()")
 
 Reader = Callable[[str], bytes]  # gives the file at a path, or raises Unusable
 

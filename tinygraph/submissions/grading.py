@@ -45,11 +45,11 @@ NOT_MISSPELT = ("reduce", "unicode", "long", "raw_input", "cmp", "reload", "disp
 
 
 class Grader:
-    def __init__(self, sources: Sources, task: Task) -> None:
+    def __init__(self, sources: Sources, task: Task, edits: contextlib.ExitStack) -> None:
         self.program, self.task = Program(next(iter(sources)), sources), task
         self.finder = Finder(self.program)
         self.file = File(self.finder)
-        self._edits = contextlib.ExitStack()  # they stay in place
+        self._edits = edits  # of the file's functions; they stay in place until this is closed
         self._modernised: set[tuple[str, str, int]] = set()
         self._unclipped: set[FunctionType] = set()
         self._covered: set[tuple[str, str | int]] = set()  # the functions and lines checked

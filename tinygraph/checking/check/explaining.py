@@ -100,6 +100,8 @@ def _row(verdict: Verdict, path: Path) -> Row:
     row = Row(claim.key, "ok", manual, None, slopes.error, note="from the update" * claim.is_step)
     if path not in verdict.wrong:
         return row
+    if claim.is_missing:
+        return Row(claim.key, "wrong", cause="unknown", note="is missing from the result")
     # One number is always some multiple of another.
     is_telling = manual.size > 1 or verdict.common_ratio or _is_whole(slopes.ratio or 1)
     ratio = slopes.ratio if is_telling else None
@@ -150,7 +152,8 @@ def _merged(row: Row, theirs: Row) -> Row:
     row.node, row.automatic = theirs.node, theirs.automatic
     knows_more = theirs.cause != "unknown" or row.cause == "unknown"
     agrees = row.cause not in ("scale", "sign") or theirs.cause in (row.cause, None, "factor")
-    if row.status == "wrong" and theirs.status != "ok" and knows_more and agrees:
+    is_open = row.status == "wrong" and row.manual is not None
+    if is_open and theirs.status != "ok" and knows_more and agrees:
         row.status, row.cause, row.note = theirs.status, theirs.cause, theirs.note
         row.details, row.origins = theirs.details, theirs.origins
     return row

@@ -7,7 +7,7 @@ import functools
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class Claim(NamedTuple):
     key: str
     value: np.ndarray
     is_step: bool = False  # read from an update, and so multiplied by a learning rate
+    is_missing: bool = False  # left out of the result, which says as much as zeros would
 
 
 Claims = dict[Path, Claim]  # by the path of the input
@@ -90,6 +91,12 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
         if source is returned or (source is filled and not (named or pairs or weights)):
             pairs |= _by_position(trial, source, free, pairs)
         named |= {p: Claim(_key(at, p, trial), source[at]) for p, at in pairs.items()}
+        if source is returned:
+            in_dict = [p for p, at in pairs.items() if at[1:] and isinstance(at[-1], str)]
+
+    for p in _left_out(in_dict, weights.keys() - steps.keys(), _by_name(local, weights)):
+        if p not in _by_name(filled, weights):
+            named[p] = Claim(f"d{spelled(p)}", np.zeros_like(before[p]), is_missing=True)
 
     # Zeros may wait for a later call. But a `self.db` beside a `self.dW` that is filled does not.
     forms = {_form(at) for at in _by_name(filled, weights).values()}
@@ -99,6 +106,18 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
 
     found = [{**steps, **named}, {**named, **steps}][: 2 if steps and named else 1]
     return [{p: claims[p] for p in before if p in claims} for claims in found if claims]
+
+
+def _left_out(
+    returned: Sequence[Path], weights: Collection[Path], computed: Collection[Path]
+) -> Iterator[Path]:
+    """The weights that a dict of gradients omits, though it has their layer's other ones, or
+    though their gradients were computed."""
+    holders, layers = {p[:-1] for p in returned}, {_signature(p)[1] for p in returned}
+    for p in weights:
+        is_beside = p[1:] and p[:-1] in holders and role_of(str(p[-1])) in ("weight", "bias")
+        if is_beside and p not in returned and (p in computed or _signature(p)[1] in layers):
+            yield p
 
 
 def _steps(before: Arrays, after: Arrays) -> Iterator[tuple[Path, Claim]]:

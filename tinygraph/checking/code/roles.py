@@ -18,7 +18,7 @@ ROLES = {
     "rate": rf"{PART}(lr|l_?rate|eta|learn(ing)?_?rate|step_?size){REST}|alpha|rate",
     "penalty": rf"{PART}(x?la?mb?d?a?|la?m?(bd|md)a?|reg|l[12]|weight_decay|regulari[sz]\w+){REST}"
     r"|wd",
-    "keep": r"keep_?(prob|rate)\w*|drop(out)?_?(p|prob\w*|rate|ratio)|p",
+    "keep": rf"{PART}(keep|drop(out)?)_?(p|prob\w*|rate|ratio)\d*|dropout|p(_?(keep|drop\w*))?",
     "iterations": rf"{PART}(max|{COUNT})?(epochs?|iters?|iterations?|itrs?|steps|passes){REST}",
     "batch": r"(mini_?)?batch_?size|bs",
     "examples": rf"m|m_train|{COUNT}(examples|samples|train\w*)|(sample|train\w*)_size",

@@ -101,7 +101,17 @@ def updated(tree: Iterable[ast.AST]) -> set[str]:
                     moved |= set(map(name_of, value.args))
                 if name_of(target) in moved or (moved and isinstance(value, ast.ListComp)):
                     found.add(name_of(target))
+        if isinstance(node, ast.Return | ast.DictComp) and node.value:
+            results = getattr(node.value, "elts", getattr(node.value, "values", [node.value]))
+            if any(map(_is_descent, results)):  # as in `return W - lr * dW, b - lr * db`
+                found |= {x for x in map(name_of, ast.walk(node)) if role_of(x) in LEARNED}
     return found
+
+
+def _is_descent(node: ast.AST) -> bool:
+    """Whether it adds or subtracts a rate times a gradient."""
+    by = _operands(node.right) if _is_sum(node) else []
+    return {"rate", "gradient"} <= {role_of(name_of(n)) for x in by for n in ast.walk(x)}
 
 
 def _is_sum(node: ast.AST) -> TypeGuard[ast.BinOp]:

@@ -9,13 +9,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..code.roles import LEARNED, called, role_of
-from ..code.source import name_of, names_of, nodes, updates_weights
+from ..code.source import is_their_function, name_of, names_of, nodes, updates_weights
 from .sites import NUMPY, Edit, Site, is_atom
 
 PRODUCTS = ("dot", "matmul", "outer", "multiply")
 COUNT = r"^(self\.)?(m|n|.*(size|num|count|prob|shape\[|len\().*)$"
 SLOPES = ("1 - {0}**2", "{0} * (1 - {0})", "{0} > 0", "1 - {0}")
 SLOPE_FUNCTION = "deriv|prime|_grad|_d$|^d_?(sig|relu|tanh)"
+EXPONENTS = (2, 3, -0.5, -1.5, 0.5, 1.5)
 AXES = (0, 1, (0, 1), (0, 2, 3), None)
 # What may belong in the place of `a + b` and the others, by cause.
 OPERATORS: dict[type, dict[str, list[str]]] = {
@@ -24,7 +25,7 @@ OPERATORS: dict[type, dict[str, list[str]]] = {
     ast.Mult: {"factor": ["{a}", "{b}", "{a} / {b}"], "product": ["{a} @ {b}"]},
     ast.Div: {"factor": ["{a}", "{a} * {b}"]},
     ast.MatMult: {"product": ["{a} * {b}"]},
-    ast.Pow: {"exponent": ["{a}", "{a}**2", "{a}**3", "{a}**-0.5", "{a}**-1.5"]},
+    ast.Pow: {"exponent": ["{a}", *[f"{{a}}**{n}" for n in EXPONENTS]]},
 }
 SIGNS: dict[type, list[tuple[str, str]]] = {  # likewise for `a += b`
     ast.Add: [("sign", "-="), ("extra-term", "=")],
@@ -44,6 +45,8 @@ def slips(site: Site) -> Iterator[Edit]:
     masks = [n for target in site.targets for n in ast.walk(target) if isinstance(n, ast.Compare)]
     for node in *ast.walk(site.value), *masks:  # a mask is as in dZ[Z <= 0] = 0
         yield from (Edit(cause, node, new) for cause, new in _slips(node))
+        if isinstance(node, ast.Call) and name_of(node.func) in ("power", "pow") and node.args[1:]:
+            yield from (Edit("exponent", node.args[1], str(n)) for n in EXPONENTS)
     yield from (Edit(cause, site.statement, new) for cause, new in _other_assignments(site))
     yield from _reads_after_update(site)
 
@@ -132,6 +135,9 @@ def factors(site: Site, ratio: float | None) -> Iterator[Edit]:
     """Edits that scale the value or one of its terms. It is `ratio` times too large, if known."""
     if ratio and abs(ratio + 1) < 1e-3:
         yield Edit("sign", site.value, f"-{source(site.value)}")
+    for p in _keep_rates(site):
+        forms = f"/ {p}", f"/ (1 - {p})", f"* {p}"
+        yield from (Edit("scale", site.value, f"{source(site.value)} {form}") for form in forms)
     counts = [name for name in _variables(site) if called(name, COUNT)]
     match site.statement:
         case ast.AugAssign(ast.Subscript(array)):  # `d[rows, y] -= 1`, and then `d /= m`
@@ -143,6 +149,14 @@ def factors(site: Site, ratio: float | None) -> Iterator[Edit]:
         if not is_atom(part):
             text = source(part) if _terms(part)[1:] else ast.unparse(part)
             yield Edit("scale", part, f"2 * {text}")
+
+
+def _keep_rates(site: Site) -> list[str]:
+    """Dropout's p, also where only the forward pass has read it from a dict of settings."""
+    own, others = _variables(site), site.function.__globals__.values()
+    entries = [n for n in nodes(*filter(is_their_function, others)) if isinstance(n, ast.Subscript)]
+    keeps = [n for n in entries if role_of(name_of(n)) == "keep" and ast.unparse(n.value) in own]
+    return [*[name for name in own if _role(name) == "keep"], *map(ast.unparse, keeps[:1])]
 
 
 def fitted_factors(site: Site, ratio: float) -> Iterator[Edit]:

@@ -40,7 +40,7 @@ LINES_PER_RUN = 400  # a run of so many lines counts twice
 # Of the details from `compare`: those that hold however the learner has spelled the line, and those
 # that would not help.
 IN_WORDS = re.compile("stands where|keepdims=True is|after its update|the factor \\w+ is")
-UNREADABLE = re.compile(r"^hand in|^either side|^where |…|#\d|.{130}")
+UNREADABLE = re.compile(r"^hand in|^either side|^where |…|#\d|\bt\d+\b|.{130}")
 
 
 class Outcome(NamedTuple):

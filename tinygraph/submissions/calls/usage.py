@@ -229,7 +229,8 @@ class Usage:
                     found += strings_in(*others)
                 case ast.Subscript(table, key) | ast.Call(ast.Attribute(table, "get"), [key, *_]):
                     table = tables.get(name_of(table), table)
-                    if isinstance(table, ast.Dict) and name_of(key) in names:
+                    is_setting = name_of(key) in names and not isinstance(key, ast.Constant)
+                    if isinstance(table, ast.Dict) and is_setting:
                         found += strings_in(*filter(None, table.keys))
         if len(set(found)) == 1 and found[0] in ("relu", "tanh", "sigmoid"):  # and an `else`
             found.append("sigmoid" if found[0] == "tanh" else "tanh")
