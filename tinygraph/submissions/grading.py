@@ -6,6 +6,7 @@ import ast
 import contextlib
 import difflib
 import itertools
+import linecache
 import re
 from collections.abc import Iterable, Iterator
 from types import FunctionType
@@ -41,7 +42,7 @@ MOST_STEPS = 3  # ways to run the training step that are tried
 MOST_PLANS = 8
 ONE_ENTRY = re.compile("only 0-dimensional|element with a sequence")  # in NumPy's errors
 NO_INTEGER = re.compile("'float' object cannot be interpreted|a single integer|valid indices")
-NOT_MISSPELT = ("reduce", "unicode", "long", "raw_input", "cmp", "reload", "display", "get_ipython")
+NOT_MISSPELT = ("unicode", "long", "raw_input", "cmp", "reload", "display", "get_ipython")
 
 
 class Grader:
@@ -243,7 +244,7 @@ class Grader:
         changed = False
         for site in [site for f in dict.fromkeys(functions) for site in sites_in(f)]:
             if NO_INTEGER.search(str(error)):
-                edits = _whole_divisions(site)
+                edits = _whole_divisions(site, linecache.getline(line[0], line[2]))
             else:
                 edits = _squeezed(site) if site.holds(line[0], line[2]) else []
             if edits:
@@ -267,14 +268,16 @@ def _set_in(trees: Iterable[ast.AST], kind: type[ast.Name | ast.Attribute]) -> s
     return found
 
 
-def _whole_divisions(site: Site) -> list[Edit]:
-    """In Python 2, `(H - f) / stride` was an integer."""
+def _whole_divisions(site: Site, failing: str) -> list[Edit]:
+    """In Python 2, `(H - f) / stride` was an integer, as was a size that the failing line reads."""
+    sizes = re.findall(r"\w+", "".join(re.findall(r"(?:shape|range|zeros)\((.*)", failing)))
+    is_size = any(name_of(target) in sizes for target in site.targets)
     divisions = [
         (node, f"({ast.unparse(node.left)}) // {ast.unparse(node.right)}")
         for node in ast.walk(site.value)
         if isinstance(node, ast.BinOp)
         and isinstance(node.op, ast.Div)
-        and roles.role_of(name_of(node.right)) == "stride"
+        and (is_size or roles.role_of(name_of(node.right)) == "stride")
     ]
     return [Edit("", node, new) for node, new in divisions]
 

@@ -72,7 +72,7 @@ class Program:
         name = origin.strip("<>")
         self.module = sys.modules[name] = types.ModuleType(name)
         self.scope = vars(self.module)
-        own = {"__import__": self._import, "xrange": range}
+        own = {"__import__": self._import, "xrange": range, "reduce": functools.reduce}
         self.scope.update(__file__=path, np=np, __builtins__=vars(builtins) | own)
         self._define(pieces_of(self.items), is_helper)
 
@@ -144,7 +144,7 @@ class Program:
             except FAILURES as error:
                 fine = False
                 self.errors |= dict.fromkeys(piece.binds, error)
-                if isinstance(error, TooLong | ImportError):
+                if isinstance(error, TooLong | ImportError | OSError):
                     self._hopeless[piece] = error
         return fine
 

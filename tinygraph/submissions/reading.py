@@ -28,6 +28,7 @@ MAGIC = re.compile(r"\s*+(?:[%!?]|[\w, ]+=\s*[%!]|[\w.]+\?+\s*$|(?:pip|conda|cd|
 SURELY_MAGIC = re.compile(r"[%!][A-Za-z]")  # at the very start of a line
 TIMED = re.compile(r"^(\s*(?:[\w, ]+=\s*)?)%time\s+")  # its statement runs as usual
 SKIPPED_CELL = re.compile(r"\s*%%(?!(time|capture|prun)\b)")  # the others define nothing
+OLD_ITERATOR = re.compile(r"\.iter(items|keys|values)\(\)")  # of a dict in Python 2
 OLD_PRINT = re.compile(r"^(\s*(?:(?:if|for|else)\b[^:]*:\s*)?)print\b(?!\s*=)")
 HEADER = re.compile(r"\s*def +(\w+)")
 DEFINES = re.compile(r"^(?:def|class) +(\w+)|^(\w+) *=(?!=)", re.MULTILINE)
@@ -117,7 +118,7 @@ def _code_cells(text: str) -> dict[int, str]:
 
 
 def _parse(source: str, origin: str) -> list[Statement | Broken]:
-    lines, broken = source.split("\n"), list[Broken]()
+    lines, broken = OLD_ITERATOR.sub(r".\1()", source).split("\n"), list[Broken]()
     # A line counts as magic only once Python rejects it: `% 2` may go on from the line before.
     for _ in range(MAX_RETRIES + 1):
         try:

@@ -65,8 +65,10 @@ class Examples:
     def role(self, function: FunctionType, name: str) -> str | None:
         optional = signature(function).parameters[name].default is not inspect.Parameter.empty
         names = [name, *([] if optional else self.aliases(function, name))]
-        if function.__name__ == "__init__" and name in ("h", "c", "filters"):  # sizes here
-            return "hidden" if name == "h" else "outputs"
+        if function.__name__ == "__init__" and name in ("h", "w", "c", "filters"):  # sizes here
+            if {"h", "w"} <= signature(function).parameters.keys() and name in "hw":
+                return "window"
+            return {"h": "hidden", "w": "weight"}.get(name, "outputs")
         if name == "p" and next(p for p in signature(function).parameters if p != "self") == "p":
             return "keep" if function.__name__ == "__init__" else "output"
         return next(filter(None, map(role_of, names)), None)

@@ -49,7 +49,8 @@ def variables(trial: Trial) -> dict[Path, np.ndarray]:
         else:
             is_setting = path[1:] and (has_arrays or path[0] in ("self", "globals"))
             is_input = role in ("weight", "bias") or (isinstance(x, float) and not is_setting)
-            is_input &= not (isinstance(x, int) and x > 1 and re.search(SIZES, spelled(path)))
+            is_size = re.search(SIZES, spelled(path)) or (*path[:-1], "h") in inputs
+            is_input &= not (isinstance(x, int) and x > 1 and is_size)
             is_input &= path[-1] not in _indices(tuple(trial.functions))  # as the b in X[b]
         if is_input and role != "gradient" and not isinstance(x, bool):
             found[path] = np.asarray(x, float)
@@ -93,9 +94,10 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
         named |= {p: Claim(_key(at, p, trial), source[at]) for p, at in pairs.items()}
         if source is returned:
             in_dict = [p for p, at in pairs.items() if at[1:] and isinstance(at[-1], str)]
+            spare = [x for at, x in returned.items() if at not in pairs.values()]
 
     for p in _left_out(in_dict, weights.keys() - steps.keys(), _by_name(local, weights)):
-        if p not in _by_name(filled, weights):
+        if p not in _by_name(filled, weights) and not any(fits(x, before[p]) for x in spare):
             named[p] = Claim(f"d{spelled(p)}", np.zeros_like(before[p]), is_missing=True)
 
     # Zeros may wait for a later call. But a `self.db` beside a `self.dW` that is filled does not.
@@ -187,6 +189,8 @@ def _key(at: Path, variable: Path, trial: Trial) -> str:
 def _signature(path: Path) -> tuple[tuple[str, ...], tuple[int, ...]]:
     """The letters and the numbers in a path, less all that marks it as a gradient."""
     keys = [str(key) for key in path if not str(key).startswith("result")]
+    if keys and role_of(keys[-1]) == "bias":  # as in `weights["b1"]`
+        keys = [key for key in keys if role_of(key) != "weight"]
     parts = [w for key in keys for w in words(subject(key) if role_of(key) == "gradient" else key)]
     letters = sorted({w for w in parts if not w.isdecimal()})
     return tuple(letters), tuple(int(w) for w in parts if w.isdecimal())

@@ -279,6 +279,9 @@ class Search:
                 if option != answer:
                     other = self.attempt({**right.examples.chosen, question: option})
                     if other.verdict and other.verdict.wrong:
+                        loss = right.verdict.objective.name  # if one is assumed, then the same
+                        same = [v for v in other.verdict.rivals if v.objective.name == loss]
+                        other.verdict = next((v for v in same if v.wrong), other.verdict)
                         return replace(other, is_sure=True)
                     right.watch.lines |= other.watch.lines if other.ok else {}
         for layout in BATCH_OF.get(str(right.examples.chosen.get("layout")), ()):

@@ -15,7 +15,7 @@ import numpy as np
 
 from ...recording.record import record
 from ..code.roles import LEARNED, OPTIMISES, called, role_of, subject, words
-from ..code.source import name_of, names_read, nodes, returned_names, signature, updates_weights
+from ..code.source import globals_read, name_of, nodes, returned_names, signature, updates_weights
 from ..code.state import Path, changed, get, items, numbers, role_at
 from ..code.watching import Watch, seed
 from .examples import LABELS, Examples, NoCall
@@ -73,7 +73,7 @@ class Trial:
 
     def take_globals(self) -> None:
         """Make the global data that the functions read a part of the state."""
-        read = set().union(*[names_read(f.__code__) for f in self.functions])
+        read = set().union(*[globals_read(f.__code__) for f in self.functions])
         shared = {name: self.scope[name] for name in sorted(read & self.scope.keys())}
         self.state["globals"] = {name: x for name, x in shared.items() if numbers(x)}
 
@@ -189,7 +189,8 @@ class Trial:
             return [*caches[::-1], *(made[:0:-1] or made), ("everything",)]
         if role == "gradient" and call.job == "update":
             return [("claimed", key) for key in values["claimed"]] or ["example"]
-        if role == "gradient" and (p.default is p.empty or p.default is None):
+        is_layer = any(np.ndim(get(values, tuple(path))) for path in outputs[:1])  # not `dout=1`
+        if role == "gradient" and (p.default is p.empty or p.default is None or is_layer):
             data = [(key,) for key in self.state if role_of(key) in ("data", "output")]
             is_loss = "labels" in map(role_of, self.calls[0].arguments or ())
             return ["upstream", *data[:1]] if is_loss else ["upstream"]

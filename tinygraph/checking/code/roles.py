@@ -29,9 +29,10 @@ ROLES = {
     "depth": rf"l|{COUNT}(hidden_)?layers?",
     "input shape": r"(input|in|image|img)_?shape",
     "inputs": rf"{COUNT}(x|i|in|inputs?|features?)({SIZE})?|in_?(channels?|ch?)|channels|fan_in"
-    rf"|(input|inp|in|i|feature)(_layer)?{SIZE}|in(put)?_layer|dim_in\w*|dim|d_in|vocab_size",
+    rf"|c_?in|(input|inp|in|i|feature)(_layer)?{SIZE}|in(put)?_layer|dim_in\w*|dim|d_in|vocab_size",
     "outputs": rf"{COUNT}(y|o|out|outputs?|class(es)?|labels|filters|kernels)({SIZE})?|classes"
-    rf"|(output|out|o)(_layer)?{SIZE}|out(put)?_layer|dim_out\w*|out_?(channels?|ch?)|fan_out|d_out|depth",
+    rf"|(output|out|o)(_layer)?{SIZE}|out(put)?_layer|dim_out\w*|out_?(channels?|ch?)|fan_out|d_out|depth"
+    r"|c_?out|(filter|kernel|class)(e?s)?_?(amount|count|num|number)",
     "hidden": rf"{COUNT}(a|h|hid|hidden|neurons|units|nodes)\w*|(hidden|hid|h)\w*?{SIZE}\d*"
     r"|units|neurons|hid(den)?_layer|\w*h_?dim",
     "sizes": rf"(?!weight|bias){PART}(layers?_?(dims?|sizes?|dimensions|list)|layers|sizes"
@@ -71,7 +72,7 @@ FILLERS = {"self", "global", "param", "parameter", "layer", "value", "matrix", "
 BACKWARD = r"back(?!up|end|ground)|bwd|bprop|(^|_)bp$|grad(ient)?s?(_|$)"
 NOT_A_PASS = (
     r"desc|check|numeric|test|plot|clip|zero|approx|finite|_to_|init|reset|print|show|callback"
-    r"|^(get|set|apply)_grad|update_(?!.*back)"
+    r"|^(get|set|apply)_grad|update_(?!.*back)|(^|_)num(_|$)"
 )
 FORWARD = r"forw|foward|fwd|fprop|feed|(^|_)(for|f)_?prop|(^|_)(ff|fp)$|^call$"
 PREDICTS = r"predict|hypothesis|model|output|query|think|evaluate|activate|run$"

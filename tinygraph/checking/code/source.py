@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import inspect
 import linecache
@@ -147,6 +148,14 @@ def _is_kept(update: ast.AST) -> bool:
 def names_read(code: CodeType) -> set[str]:
     inner = [names_read(c) for c in code.co_consts if isinstance(c, CodeType)]
     return set(code.co_names).union(*inner)
+
+
+@functools.lru_cache(1024)
+def globals_read(code: CodeType) -> set[str]:
+    """Without the attributes: the X of `self.X` is not the file's data."""
+    inner = [globals_read(c) for c in code.co_consts if isinstance(c, CodeType)]
+    steps = dis.get_instructions(code)
+    return {x.argval for x in steps if x.opname.endswith(("_GLOBAL", "_NAME"))}.union(*inner)
 
 
 @functools.lru_cache(256)

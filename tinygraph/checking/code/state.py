@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import random
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -77,7 +78,7 @@ def get(value: Any, path: Path) -> Any:
 
 def changed(state: dict[str, Any], changes: Mapping[Path, object]) -> dict[str, Any]:
     """A deep copy with other values at some paths. Names that share an array still share one."""
-    memo: dict[int, object] = {id(np): np}
+    memo: dict[int, object] = {id(module): module for module in (np, np.random, random)}
     for path, new in changes.items():
         if isinstance(old := get(state, path), np.ndarray):
             is_array = isinstance(new, np.ndarray)

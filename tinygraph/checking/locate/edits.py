@@ -49,6 +49,11 @@ def slips(site: Site) -> Iterator[Edit]:
             yield from (Edit("exponent", node.args[1], str(n)) for n in EXPONENTS)
     yield from (Edit(cause, site.statement, new) for cause, new in _other_assignments(site))
     yield from _reads_after_update(site)
+    calls = [n for n in ast.walk(site.value) if isinstance(n, ast.Call) and len(n.args) == 1]
+    for a, b in itertools.combinations(calls[:6], 2):  # as in `sigmoid(A) * (1 - sigmoid(A))`
+        if ast.unparse(a) == ast.unparse(b):
+            new = ast.unparse(site.value).replace(ast.unparse(a), source(a.args[0]))
+            yield Edit("operand", site.value, new)
 
 
 def _other_assignments(site: Site) -> Iterator[tuple[str, str]]:

@@ -15,7 +15,15 @@ from ...checking.check.examples import HARD, Examples
 from ...checking.check.search import Chosen
 from ...checking.check.trials import Call, Trial
 from ...checking.code.roles import INITIALISES, called, role_of
-from ...checking.code.source import methods, name_of, names_of, names_read, reach
+from ...checking.code.source import (
+    globals_read,
+    methods,
+    name_of,
+    names_of,
+    nodes,
+    reach,
+    signature,
+)
 from ...checking.code.watching import FAILURES
 from ..reading import compiled
 from ..slicing import Piece, needed_for
@@ -41,7 +49,7 @@ class Builder:
         classes += [f for name, f in self.methods.items() if called(name, INITIALISES)]
         everything = reach(*functions, *makers, *around, *classes, *file.initialisers(functions[0]))
         self.names = set().union(
-            *[names_read(f.__code__) for f in everything if f.__globals__ is self.program.scope]
+            *[globals_read(f.__code__) for f in everything if f.__globals__ is self.program.scope]
         )
         for statement in plan.loop.before if plan.loop else ():
             self.names |= set(map(name_of, ast.walk(statement)))
@@ -145,6 +153,7 @@ class Builder:
                 f"It was called as {self.plan.owner.__name__}({', '.join(passed)})."
             )
             raise
+        self._add_layers(made, examples)
         later = [
             name
             for name, f in self.methods.items()
@@ -154,7 +163,31 @@ class Builder:
         ]
         if later and (name := examples.choose("initialiser", [*later, None], HARD)):
             getattr(made, name)(**examples.arguments(self.methods[name], skip=1))
+        for name in self._data_attributes:
+            if getattr(made, name, None) is None:
+                setattr(made, name, examples.stand_in(name))
         return made
+
+    def _add_layers(self, made: object, examples: FileExamples) -> None:
+        """For a network that starts empty, and has a method such as `add_layer(n_neurons)`."""
+        if getattr(made, "layers", None) != []:
+            return
+        for add in [f for name, f in self.methods.items() if called(name, "^add")][:1]:
+            roles = {name: examples.role(add, name) for name in signature(add).parameters}
+            if {"hidden", "outputs"} & {*roles.values()}:
+                for n_in, n_out in itertools.pairwise(examples.sizes()):
+                    sizes = {"inputs": n_in, "hidden": n_out, "outputs": n_out}
+                    given = examples.arguments(add, skip=1)
+                    add(made, **{k: sizes.get(roles[k] or "", x) for k, x in given.items()})
+
+    @functools.cached_property
+    def _data_attributes(self) -> list[str]:
+        """Those such as `self.Y` that the calls read, and only some other method would set."""
+        used = nodes(*self.finder.reach(*[f for f, _ in self.plan.calls]))
+        own = [n for n in used if isinstance(n, ast.Attribute) and name_of(n.value) == "self"]
+        names = {n.attr for n in own} - {n.attr for n in own if isinstance(n.ctx, ast.Store)}
+        names = {name for name in names if name.lower() not in "azt"}
+        return sorted(name for name in names if role_of(name) in ("data", "labels", "examples"))
 
     def _reach_loop(self, examples: FileExamples, owner: object) -> None:
         """Run what leads up to the loop. Its locals become globals."""

@@ -34,6 +34,7 @@ BATCHES = ["nm", "mn"]
 ONE_EXAMPLE = ["n1", "n", "1n"]
 IMAGES = ["2nss", "2ssn", "nss", "ssn", "ss"]
 SEQUENCES = ["mtn", "nmt", "tmn", "mn1"]
+STATES = {"nm": "hm", "nmt": "hm", "n1": "h1", "1n": "1h", "n": "h", "m": "h1", "mn1": "h1"}
 INDICES = ["m", "mt"]  # of words or letters
 # a inputs, b outputs, A inputs and a bias, c inputs and outputs side by side, k a window
 MATRICES = ["ba", "ab", "a", "bA", "Ab", "bc", "cb", "bakk", "kkab"]
@@ -71,7 +72,7 @@ class FileExamples(Examples):
             "m": ("examples", [EXAMPLES, 11]),
             "n": ("features", [4]),
             "s": ("side", [5, 6]),
-            "h": ("state", [4, HIDDEN[0]]),
+            "h": ("state", [4, HIDDEN[0]][:: -1 if "several hidden sizes" in self.asked else 1]),
             "k": ("outputs", [3, 1] if self.usage.has_labels else [3]),
         }
         if letter == "k" and self.is_lone:
@@ -165,9 +166,7 @@ class FileExamples(Examples):
             case "stride":
                 return self.choose("stride", [2, 1], OFFERED)
             case "state":
-                shape = {"nm": "hm", "nmt": "hm", "n1": "h1", "n": "h", "m": "h1", "mn1": "h1"}.get(
-                    self.layout, "mh"
-                )
+                shape = STATES.get(self.layout, "mh")
                 return np.random.default_rng(len(name) + ord(name[-1])).normal(
                     size=[self.size(x) for x in shape]
                 )
@@ -191,6 +190,8 @@ class FileExamples(Examples):
         """What the file passes, a setting that it offers, the default, or else a stand-in."""
         name, default = parameter.name, parameter.default
         role = self.role(function, name)
+        if called(name, r"(path|file|file_?name|dir)$"):  # there are no data files
+            return None
         passed = self._own_data(function, name, role)
         if passed is None and role not in (
             "data",
@@ -241,7 +242,7 @@ class FileExamples(Examples):
 
     def _guess(self, function: FunctionType, name: str) -> object:
         """For a parameter whose name has no known role."""
-        if called(name, r"^(use|is|with|has)_|train|verbose|print"):
+        if called(name, r"^(use|is|with|has)_|train|verbose|print|^adam$"):
             # A part of the forward pass that can be switched on needs its gradient too.
             is_part = called(name, "^(use|with)_") and not self.usage.has_variants
             is_on = called(name, "train")
