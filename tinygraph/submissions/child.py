@@ -10,6 +10,7 @@ import json
 import math
 import os
 import sys
+import time
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -23,6 +24,8 @@ from .confinement import confine
 from .grading import Grader
 from .reading import Unusable
 from .results import Part, Task
+
+SEARCH_SECONDS = 30  # then searches are cut short, so that what has been found is not lost
 
 
 def main() -> None:
@@ -41,6 +44,8 @@ def main() -> None:
     del sys.argv[1:]  # for a file that parses its own arguments
     faulthandler.enable(stack)
     Watch.alarm = lambda: _alarm(task.seconds, stack)
+    deadline = time.monotonic() + SEARCH_SECONDS + task.seconds
+    Watch.is_late = lambda: time.monotonic() > deadline
     vars(np).update(float=float, int=int, mat=np.asmatrix, Inf=np.inf, product=np.prod)  # NumPy 1
     confine(os.getcwd(), request["packages"])
     json.dump([vars(part) for part in parts_of(sources, task)], out)

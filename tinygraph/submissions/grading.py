@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType
 
 from ..checking.check.explaining import NO_GUESS, NO_LOSS, Checked, report_on, unfinished
+from ..checking.check.judging import NO_OUTPUT
 from ..checking.check.search import Attempt, Search, nearest
 from ..checking.code import roles
 from ..checking.code.passes import is_pass
@@ -26,7 +27,7 @@ from ..checking.code.source import (
     signature,
 )
 from ..checking.code.watching import TooLong
-from ..checking.locate.sites import NUMPY, Edit, Site, sites_in, unclip
+from ..checking.locate.sites import NUMPY, Edit, Site, name_outputs, sites_in, unclip
 from ..network.check import ARGUMENTS, check_backward
 from .calls.building import Builder
 from .calls.finding import Finder, Plan, Unit
@@ -159,10 +160,16 @@ class Grader:
     def _search(self, plan: Plan, unit: Unit) -> Search:
         builder = Builder(plan, self.finder, self.file)
         has_loss = any(job == "loss" for _, job in plan.calls)
+
+        def recover(error: BaseException) -> bool:
+            if str(error) == NO_OUTPUT and plan.calls[0][1] == "step":
+                return name_outputs(reach(plan.step()), self._edits)
+            return self._modernise(error)
+
         return Search(
             builder.examples,
             builder.build,
-            recover=self._modernise,
+            recover=recover,
             must_run=unit.function,
             has_loss=has_loss,
         )

@@ -108,7 +108,7 @@ class Program:
         for name in data:
             del self.scope[name]
         self._defined = dict(self.scope)
-        self._done = {*defining, *imports}
+        self._done = {*defining, *[p for p in imports if p.binds.isdisjoint(self.errors)]}
 
     def _is_local_import(self, node: ast.stmt | None) -> bool:
         if not isinstance(node, ast.ImportFrom):

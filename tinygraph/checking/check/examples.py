@@ -62,6 +62,10 @@ class Examples:
         """Whether the code compares this with words, as in `cost == "quadratic"`."""
         return False
 
+    def skips_softmax(self) -> bool:
+        """Whether a loss's gradient may be meant for the softmax's input."""
+        return False
+
     def role(self, function: FunctionType, name: str) -> str | None:
         optional = signature(function).parameters[name].default is not inspect.Parameter.empty
         names = [name, *([] if optional else self.aliases(function, name))]

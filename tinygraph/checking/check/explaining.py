@@ -14,7 +14,7 @@ from ...engine.tensor import gradients_flow
 from ...frontend.tensor import Tensor, parameter
 from ..code.passes import blank_in
 from ..code.source import at_line, crash_place, describe_crash, is_misfit, last_line, place
-from ..code.state import Path, is_learned, role_at, spelled
+from ..code.state import Path, is_learned, role_at, spelled, walk
 from ..code.watching import FAILURES, TooLong, Watch
 from ..compare.compare import compare_within
 from ..locate.locating import Locator, Outcome
@@ -102,13 +102,17 @@ def _row(verdict: Verdict, path: Path) -> Row:
         return row
     if claim.is_missing:
         return Row(claim.key, "wrong", cause="unknown", note="is missing from the result")
-    # One number is always some multiple of another.
-    is_telling = manual.size > 1 or verdict.common_ratio or _is_whole(slopes.ratio or 1)
-    ratio = slopes.ratio if is_telling else None
+    ratio = _telling_ratio(verdict, path)
     cause = plain_cause(bool(slopes.claimed), ratio)
     shape = manual.shape if slopes.claimed else verdict.judge.inputs[path].shape
     row.status, row.cause, row.note = "wrong", cause, symptom(manual, shape, cause, ratio, digits=4)
     return row
+
+
+def _telling_ratio(verdict: Verdict, path: Path) -> float | None:
+    """The factor that a gradient is off by. But one number is always some multiple of another."""
+    ratio, size = verdict.slopes[path].ratio, verdict.claims[path].value.size
+    return ratio if size > 1 or verdict.common_ratio or _is_whole(ratio or 1) else None
 
 
 def _is_whole(ratio: float) -> bool:
@@ -152,6 +156,7 @@ def _merged(row: Row, theirs: Row) -> Row:
     row.node, row.automatic = theirs.node, theirs.automatic
     knows_more = theirs.cause != "unknown" or row.cause == "unknown"
     agrees = row.cause not in ("scale", "sign") or theirs.cause in (row.cause, None, "factor")
+    agrees &= theirs.cause != "scale" or row.cause == "scale" or np.size(row.manual) > 1
     is_open = row.status == "wrong" and row.manual is not None
     if is_open and theirs.status != "ok" and knows_more and agrees:
         row.status, row.cause, row.note = theirs.status, theirs.cause, theirs.note
@@ -169,11 +174,12 @@ def _locator(verdict: Verdict, J: Tensor | None) -> Locator:
             if all(reading[path].is_step == x.is_step for path, x in verdict.claims.items())
         )
         new = judge.weigh(objective, claims, verdict)
-        ratios: dict[Hashable, float | None] = {p: new.slopes[p].ratio for p in new.wrong}
+        ratios: dict[Hashable, float | None] = {p: _telling_ratio(new, p) for p in new.wrong}
         return Outcome({p: x.value for p, x in new.claims.items()}, frozenset(new.wrong), ratios)
 
     intact = lambda: objective(judge.forward({})) == objective(judge.seen)
-    cost = 1 + sum(x.size for x in judge.inputs.values()) / 20_000
+    state = [x for _, x in walk(judge.trial.state) if isinstance(x, np.ndarray | list)]
+    cost = 1 + sum(len(x) / 500 if isinstance(x, list) else x.size / 20_000 for x in state)
     return Locator(run, judge.backward_lines(), J, intact, cost)
 
 

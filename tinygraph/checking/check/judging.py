@@ -27,6 +27,7 @@ from .pairing import Claim, Claims, fits, readings, variables
 from .trials import FORWARD_JOBS, Trial
 
 IS_RANDOM = "the forward pass gives other numbers each time: seed its random generator"
+NO_OUTPUT = "it gives no finite loss or output that depends on the weights"
 STEP = 1e-6
 TOLERANCE = 1e-5  # relative. At weights of order one, mistakes are a thousand times larger.
 GUARD = 1e-4  # a constant up to this size, as in log(A + 1e-8), may be ignored in the backward pass
@@ -151,11 +152,13 @@ class Judge:
             other = self.with_assumed_loss(found)
             verdict = other if other and other.merit > verdict.merit else verdict
         if verdict is None:
-            raise NoCall("it gives no finite loss or output that depends on the weights")
+            raise NoCall(NO_OUTPUT)
         return verdict
 
     def with_assumed_loss(self, found: Sequence[Claims]) -> Verdict | None:
-        usual = objectives.assumed(self.trial, self.seen, self._moved)
+        steps = {path for path, claim in found[-1].items() if claim.is_step}
+        seen = {path: x for path, x in self.seen.items() if path not in steps}  # no outputs
+        usual = objectives.assumed(self.trial, seen, self._moved)
         return self._best([o for o in usual if self._responds(o)], found)
 
     def _responds(self, objective: Objective) -> bool:
@@ -174,7 +177,9 @@ class Judge:
         fewest = min(len(v.silent) for v in verdicts)
         # Of two losses that fit, the likelier is the one that needs the rounder learning rate.
         digits = lambda v: 0 if v.wrong else len(f"{min(v.factors.values()):.5g}") * v.is_update
-        rank = lambda v: (not v.wrong, v.score, bool(v.wrong) and v.is_update, v.merit, -digits(v))
+        # A wrong update says more than a wrong gradient, but some rate fits any single number.
+        tells = lambda v: v.is_update == any(v.claims[p].value.size > 1 for p in v.wrong)
+        rank = lambda v: (not v.wrong, v.score, bool(v.wrong) and tells(v), v.merit, -digits(v))
         best = max((v for v in verdicts if len(v.silent) == fewest), key=rank)
         uphill = [v for v in verdicts if v.objective is best.objective and _climbs(v)]
         best = self._confirmed(uphill[0] if uphill and not best.wrong else best)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..code.roles import LEARNED, called, role_of
+from ..code.source import returned_names
 from ..code.state import Path, get, numbers, role_at, same
 from .pairing import loss_path
 from .trials import Trial, softmax_axis
@@ -58,8 +59,22 @@ def written(trial: Trial, seen: Seen) -> Iterator[Objective]:
     for path in found[:4]:
         if np.size(loss := seen[path]) == 1:
             yield Objective("own", (path,), lambda loss: np.sum(loss) if np.ndim(loss) else loss)
+            yield from _through_softmax(trial, seen, np.sum(loss))
         elif path[0] == "made" and (np.squeeze(loss).ndim == 1 or np.shape(loss) in shapes):
             yield Objective("own", (path,), np.sum, factors=_means(np.shape(loss)))
+
+
+def _through_softmax(trial: Trial, seen: Seen, loss: float) -> Iterator[Objective]:
+    """A cross-entropy by itself often gives `A - Y`, the gradient at the softmax's input."""
+    given = {p: np.asarray(x) for p, x in seen.items() if not p[1:] and p[0] in trial.state}
+    if len(given) != 2 or not trial.examples.skips_softmax():
+        return
+    for (path, A), (_, labels) in itertools.permutations(given.items()):
+        for Y, factor in itertools.product(_targets(labels, A), _means(A.shape)):
+            if np.isclose(loss, -factor * np.sum(Y * np.log(abs(A))), 1e-4):
+                formula = lambda A, Y, factor=factor: factor * np.sum((A - Y) ** 2) / 2
+                note = "the gradient is taken to be the one at the softmax's input"
+                yield Objective("own", (path,), formula, note, constants={"Y": Y})
 
 
 def _layer(trial: Trial, seen: Seen) -> Iterator[Objective]:
@@ -74,6 +89,9 @@ def _layer(trial: Trial, seen: Seen) -> Iterator[Objective]:
         return sum(rest, first)
 
     yield Objective("layer", paths, weighted, "", factors, gradients)
+    # An error may be `y - output`. That cannot be ruled out where no gradient is handed on.
+    if all(called(x, "err") for x in gradients) and not returned_names(trial.calls[-1].function):
+        yield Objective("layer", paths, lambda *x: -weighted(*x), "", factors, gradients)
     if len(paths) == 1 and softmax_axis(np.asarray(seen[paths[0]])) is not None:
         note = "the gradient that arrives is taken to be the one at the softmax's input"
         at_logits = lambda A, g: weighted(np.log(A), g)
@@ -91,7 +109,8 @@ def assumed(trial: Trial, seen: Seen, moved: Seen) -> Iterator[Objective]:
     still = {p: x for p, x in arrays.items() if same(x, moved.get(p))}
     outputs = _distinct({p: x for p, x in arrays.items() if p not in still and x.dtype.kind == "f"})
     labels = {p: x for p, x in still.items() if role_at(p) in ("labels", "output")}
-    labels = labels or {p: x for p, x in still.items() if x.ndim and role_at(p) != "data"}
+    others = sorted((p for p in still if still[p].ndim), key=lambda p: role_at(p) == "data")
+    labels = labels or {p: still[p] for p in others}  # an autoencoder's are its data
     counts = [x.item() for p, x in still.items() if role_at(p) in COUNTS and x.size == 1 and x > 0]
     for path, A in reversed(outputs.items()):
         # `Z - Y` is right for a linear output, but a mistake where a sigmoid of Z is the output.

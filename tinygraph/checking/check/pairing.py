@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..code.roles import role_of, snake, subject, words
-from ..code.source import nodes, updated
+from ..code.source import descended, nodes, updated
 from ..code.state import Path, is_learned, numbers, role_at, spelled, walk
 from ..code.watching import Watch
 from .trials import UPSTREAM, Trial, Values
 
 HANDED_ON = ("data", "state", "output", "cache")
+NO_WEIGHTS = ("data", "labels", "state")
 SIZES = r"\b[BW]$|shape|size|filter|kernel|row|col|width|height"  # named like weights
 Arrays = Mapping[Path, np.ndarray]
 
@@ -52,6 +53,7 @@ def variables(trial: Trial) -> dict[Path, np.ndarray]:
             is_size = re.search(SIZES, spelled(path)) or (*path[:-1], "h") in inputs
             is_input &= not (isinstance(x, int) and x > 1 and is_size)
             is_input &= path[-1] not in _indices(tuple(trial.functions))  # as the b in X[b]
+            is_input |= path[-1] in _descended(tuple(trial.functions))
         if is_input and role != "gradient" and not isinstance(x, bool):
             found[path] = np.asarray(x, float)
     return found
@@ -75,6 +77,8 @@ def readings(trial: Trial, before: Arrays, after: Values, watch: Watch) -> list[
     fresh = {p: x for p, x in returned.items() if updates_weights and is_learned(p)}
     new = {p: stored[p] for p in weights if p in stored}
     new |= {p: fresh[at] for p, at in _by_name(fresh, weights).items()}
+    moved = _descended(tuple(trial.functions))
+    new = {p: x for p, x in new.items() if role_at(p) not in NO_WEIGHTS or p[-1] in moved}
     steps = dict(_steps(before, new))
 
     returned = {p: x for p, x in returned.items() if p not in fresh and role_at(p) != "loss"}
@@ -127,7 +131,7 @@ def _steps(before: Arrays, after: Arrays) -> Iterator[tuple[Path, Claim]]:
     for path, new in after.items():
         old = before[path]
         step = old - new.reshape(old.shape) if fits(new, old) else new
-        if (step is new or step.any()) and role_at(path) not in ("data", "labels", "state"):
+        if step is new or step.any():
             yield path, Claim(f"d{spelled(path)}", step, is_step=True)
 
 
@@ -140,6 +144,11 @@ def _form(gradient: Path) -> Path:
 @functools.lru_cache(64)
 def _updated_names(functions: tuple[object, ...]) -> set[str]:
     return updated(nodes(*functions))
+
+
+@functools.lru_cache(64)
+def _descended(functions: tuple[object, ...]) -> set[str]:
+    return descended(nodes(*functions))
 
 
 @functools.lru_cache(64)

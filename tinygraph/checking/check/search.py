@@ -36,7 +36,10 @@ Chosen = Mapping[str, Hashable]
 MOST_ATTEMPTS = 250
 MOST_POINTS = 4
 LARGEST = {"examples": 50, "side": 64, "outputs": 300}  # larger numbers in an error are others
-WANTS_INDICES = re.compile("truth value of an|as indices|valid indices|scalar index|as an integer")
+WANTS_INDICES = re.compile(
+    "truth value of an|as indices|valid indices|scalar index|as an integer|only 0-dimensional"
+    "|be (a )?1-?[dD]"
+)
 BATCH_OF = {"1n": ["mn"], "n1": ["nm"]}  # the layouts of one example, and of several
 MISMATCH = re.compile(r"(\d+)(?: \(dim \d\) != | is different from |\) \(\d+,)(\d+)")
 
@@ -106,6 +109,7 @@ class Attempt:
         is_assumed = verdict.objective.kind == "assumed"
         # One number is always some multiple of another, so it cannot bear out an assumed loss.
         telling = [p for p, claim in verdict.claims.items() if claim.value.size > is_assumed]
+        telling += [p for p in verdict.right if not verdict.claims[p].is_step]  # at no free rate
         if self.is_sure or any(p in verdict.right or verdict.slopes[p].ratio for p in telling):
             return False
         is_loop = verdict.judge.trial.calls[0].job == "step" and not self.has_right_shapes
@@ -185,7 +189,7 @@ class Search:
             share = 0.5 if any(x.has_right_shapes for x in tried) else 1
             is_spent = sum(x.cost for x in tried) >= share * effort * MOST_ATTEMPTS
             lacks_name = sum(isinstance(x.error, NameError) for x in tried) > 20
-            if attempt.ok or is_spent or lacks_name:
+            if attempt.ok or is_spent or lacks_name or Watch.is_late():
                 break
         for question, (_, options, kind) in tried[0].examples.asked.items():
             for option in options[1:] if kind == LAST_RESORT else ():

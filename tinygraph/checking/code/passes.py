@@ -59,8 +59,15 @@ def is_loss(function: FunctionType) -> bool:
     is_one = called(name, roles.LOSS) or (
         returned == {"loss"} and set(_takes(function)) == {"labels", "output"}
     )
-    is_more = is_both(function) or updates_weights(nodes(function))
+    is_more = is_both(function) or updates_weights(nodes(function)) or _takes_pairs(function)
     return is_one and not called(name, other) and not is_more
+
+
+def _takes_pairs(function: FunctionType) -> bool:
+    """Whether it goes through a whole data set, as in `for x, y in data`."""
+    loops = [n for n in nodes(function) if isinstance(n, ast.For | ast.comprehension)]
+    over = {name_of(loop.iter) for loop in loops if isinstance(loop.target, ast.Tuple)}
+    return not over.isdisjoint(signature(function).parameters) and "labels" not in _takes(function)
 
 
 def _stem(function: FunctionType) -> set[str]:

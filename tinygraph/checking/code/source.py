@@ -17,7 +17,7 @@ from ...common.libraries import library_of
 from ...common.names import printable
 from ...source.sites import source_around
 from ..report import Place
-from .roles import LEARNED, role_of
+from .roles import LEARNED, role_of, snake, subject
 
 LONGEST = 300  # characters of a message or a line that are shown
 Definition = ast.FunctionDef | ast.Module  # a module holds statements taken out of a loop
@@ -39,8 +39,17 @@ def definition(code: CodeType) -> Definition | None:
         for node in _functions(source_around(code)):
             first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
             if (node.name, first) == (code.co_name, code.co_firstlineno):
-                DEFINITIONS[key] = node
+                DEFINITIONS[key] = _with_private_names(node, code.co_qualname)
     return DEFINITIONS[key]
+
+
+def _with_private_names(function: ast.FunctionDef, qualname: str) -> ast.FunctionDef:
+    """Within `class Net`, `self.__f` means `self._Net__f`. Its statements are also run outside."""
+    for owner in qualname.split(".")[-2:-1]:
+        for node in ast.walk(function):
+            if isinstance(node, ast.Attribute) and re.fullmatch(r"__\w*[^_]", node.attr):
+                node.attr = f"_{owner.lstrip('_')}{node.attr}" if owner[0] != "<" else node.attr
+    return function
 
 
 @functools.lru_cache(64)
@@ -123,10 +132,28 @@ def _operands(node: ast.expr) -> list[ast.expr]:
     return _operands(node.left) + _operands(node.right) if isinstance(node, ast.BinOp) else [node]
 
 
+def descended(tree: Iterable[ast.AST]) -> set[str]:
+    """What takes a step as in `m = m - lr * dm`. It is a weight, whatever it is called."""
+    found = set()
+    for node in tree:
+        match node:
+            case ast.AugAssign(old as new, ast.Sub(), ast.BinOp() as step) | ast.Assign(
+                [new], ast.BinOp(old, ast.Sub(), ast.BinOp() as step)
+            ) if ast.unparse(old) == ast.unparse(new):
+                name, by = name_of(new), [name_of(x) for x in _operands(step)]
+                is_own = any(role_of(x) == "gradient" and subject(x) == snake(name) for x in by)
+                may_be = role_of(name) not in ("gradient", "optimizer", "rate", "data", "labels")
+                if may_be and (is_own or "rate" in map(role_of, by)):
+                    found.add(name)
+    return found
+
+
 def updates_weights(tree: Iterable[ast.AST]) -> bool:
     """Whether it moves something that is named as a weight, or moves anything by a gradient."""
     for node in tree:
         for name in updated([node]):
+            if descended([node]):
+                return True
             by = set(map(role_of, {*map(name_of, ast.walk(node))} - {name}))
             is_free = not role_of(name) or name == "alpha"  # a rate to some, and weights to others
             if role_of(name) in LEARNED or (

@@ -25,8 +25,9 @@ def is_table(value: object) -> bool:
     """Whether it is a list of floats, or of equally long ones: plain Python's kind of array."""
     if not isinstance(value, list):
         return False
-    while value and all(isinstance(x, list) and len(x) == len(value[0]) for x in value):
-        value = [item for row in value for item in row]
+    for _ in range(5):  # axes; a list may even hold itself
+        if value and all(isinstance(x, list) and len(x) == len(value[0]) for x in value):
+            value = [item for row in value for item in row]
     return all(isinstance(x, float | int) for x in value) and any(
         isinstance(x, float) for x in value
     )

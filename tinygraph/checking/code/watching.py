@@ -36,7 +36,8 @@ class Paused(BaseException):
 class Watch:
     """Counting lines, not seconds, gives the same result on a busy machine."""
 
-    # A process that may be ended can put a clock here.
+    # A process that may be ended can put clocks here: one for a run, and one for all searches.
+    is_late: Callable[[], bool] = lambda: False
     alarm: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
     def __init__(

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from ..code.roles import LEARNED, called, role_of
 from ..code.source import is_their_function, name_of, names_of, nodes, updates_weights
-from .sites import NUMPY, Edit, Site, is_atom
+from .sites import NUMPY, OUTPUT, Edit, Site, is_atom
 
 PRODUCTS = ("dot", "matmul", "outer", "multiply")
 COUNT = r"^(self\.)?(m|n|.*(size|num|count|prob|shape\[|len\().*)$"
@@ -183,7 +183,9 @@ def swaps(site: Site) -> list[Edit]:
     """Edits that read another array, or the same one transposed. The likeliest come first."""
     found, names = [], [name for name in _variables(site) if _role(name) != "rate"]
     indices = [target.slice for target in site.targets if isinstance(target, ast.Subscript)]
-    for node in (x for part in (site.value, *indices) for x in operands(part)):
+    read = [x for part in (site.value, *indices) for x in operands(part)]
+    sliced = [x.value for x in read if isinstance(x, ast.Subscript) and ":" in ast.unparse(x.slice)]
+    for node in read + sliced:
         text = ast.unparse(node)
         near = _neighbours(text)
         found.append((2.0, Edit("transpose", node, f"{text}.T")))
@@ -264,7 +266,9 @@ def _variables(site: Site) -> list[str]:
     simple = [n for n in nodes(site.function) if isinstance(n, ast.stmt) and not hasattr(n, "body")]
     texts = [ast.unparse(x) for statement in simple for x in operands(statement)]
     texts += site.function.__code__.co_varnames
-    return [x for x in dict.fromkeys(texts) if x not in ("self", "_", "np") and ":" not in x]
+    return [
+        x for x in dict.fromkeys(texts) if x not in ("self", "_", "np", OUTPUT) and ":" not in x
+    ]
 
 
 def _role(variable: str) -> str | None:
@@ -274,7 +278,7 @@ def _role(variable: str) -> str | None:
 def operands(node: ast.AST) -> Iterator[ast.expr]:
     """The variables in an expression, each with its attributes and indices."""
     match node:
-        case ast.Attribute(value, "T"):
+        case ast.Attribute(value, "T") | ast.NamedExpr(_, value):
             yield from operands(value)
         case ast.Call(_, args, keywords):
             yield from (x for part in [*_receiver(node), *args, *keywords] for x in operands(part))

@@ -22,8 +22,8 @@ import numpy as np
 
 from ...formulas.derivation import Derivation
 from ...frontend.tensor import Tensor
-from ..code.roles import called
-from ..code.source import last_line, place, updates_weights
+from ..code.roles import called, role_of
+from ..code.source import last_line, name_of, place, updates_weights
 from ..code.state import same
 from ..code.watching import FAILURES, Line, Watch
 from ..report import CAUSES, Row
@@ -40,7 +40,7 @@ LINES_PER_RUN = 400  # a run of so many lines counts twice
 # Of the details from `compare`: those that hold however the learner has spelled the line, and those
 # that would not help.
 IN_WORDS = re.compile("stands where|keepdims=True is|after its update|the factor \\w+ is")
-UNREADABLE = re.compile(r"^hand in|^either side|^where |…|#\d|\bt\d+\b|.{130}")
+UNREADABLE = re.compile(r"^hand in|^either side|^where |…|#\d|\b(t|data)\d+\b|.{130}")
 
 
 class Outcome(NamedTuple):
@@ -86,7 +86,7 @@ class Locator:
         except FAILURES:
             return None
         finally:
-            self.work += self.cost * (1 + watch.count / LINES_PER_RUN)
+            self.work += self.cost * (1 + watch.count / LINES_PER_RUN) + WORK * Watch.is_late()
 
     def mark(self, rows: Mapping[Key, Row]) -> bool:
         """Give each mistake its line. True if an edit has proved one.
@@ -287,6 +287,9 @@ class Locator:
         for site, edit in self._edits([at, before[:3], before[3:8]], at, None, None):
             if self.work > WORK:
                 break
+            read = {role_of(name_of(x)) for x in edits.operands(edit.old)}
+            if read == {"labels"} and edit.cause == "operand":  # they were made up in another form
+                continue
             if (outcome := self._try(site, edit)) and not outcome.wrong:
                 _blame(row, site, edit)
                 return True
@@ -313,5 +316,5 @@ def _changed(before: Outcome, after: Outcome | None) -> Keys | None:
 
 
 def _last_first(sites: list[Site]) -> list[Site]:
-    """What is left out is mostly left out of the last line that could have had it."""
-    return sorted(sites, key=lambda site: (not site.is_formula, -site.order))
+    """What is left out is mostly left out of the last formula that could have had it."""
+    return sorted(sites, key=lambda s: (not s.is_formula, updates_weights([s.statement]), -s.order))

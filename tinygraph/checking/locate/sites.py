@@ -17,6 +17,7 @@ from ..code.source import DEFINITIONS, definition, name_of, nodes, place
 from ..report import Place
 
 NUMPY = "__import__('numpy')"  # whatever the learner calls it
+OUTPUT = "_output_"
 
 
 class Edit(NamedTuple):
@@ -118,7 +119,9 @@ class Site:
         """The edited line, spelled as the learner spelled it."""
         old, filename = edit.old, self.function.__code__.co_filename
         assert isinstance(old, ast.expr | ast.stmt) and old.end_lineno
-        new = "; ".join(map(ast.unparse, ast.parse(edit.new).body))  # without needless parentheses
+        tree = _Unnamed().visit(ast.parse(edit.new))
+        new = "; ".join(map(ast.unparse, tree.body))  # without needless parentheses
+        new = re.sub(r"\._[^\W_]\w*?(?=__\w)", ".", new)  # the class's name in `self._Net__f`
         new = new.replace(NUMPY, "np").replace(" ** ", "**")
         first = linecache.getline(filename, old.lineno).encode()  # the offsets count bytes
         last = linecache.getline(filename, old.end_lineno).encode()
@@ -187,6 +190,27 @@ def unclip(functions: Iterable[FunctionType], stack: contextlib.ExitStack) -> No
             if isinstance(call, ast.Call) and _clips_gradient(call):
                 bounds = Edit("", call.args[-2], "-1e300"), Edit("", call.args[-1], "1e300")
                 stack.enter_context(Site(function, statement, call).edited(*bounds))
+
+
+def name_outputs(functions: Iterable[FunctionType], stack: contextlib.ExitStack) -> bool:
+    """Give the `X @ w` of `X @ w - y` a variable, from which a loss can then be computed."""
+    for site in [site for function in functions for site in sites_in(function)]:
+        for node in ast.walk(site.value):
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
+                for output, other in (node.left, node.right), (node.right, node.left):
+                    is_inline = isinstance(output, ast.BinOp | ast.Call)
+                    if is_inline and role_of(name_of(other)) == "labels":
+                        edit = Edit("", output, f"({OUTPUT} := {ast.unparse(output)})")
+                        stack.enter_context(site.edited(edit))
+                        return True
+    return False
+
+
+class _Unnamed(ast.NodeTransformer):
+    """Undoes `name_outputs`."""
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
+        return node.value if node.target.id == OUTPUT else node
 
 
 def _clips_gradient(call: ast.Call) -> bool:

@@ -7,11 +7,12 @@ import functools
 import inspect
 import itertools
 import reprlib
+import sys
 from types import FunctionType
 
 import numpy as np
 
-from ...checking.check.examples import HARD, Examples
+from ...checking.check.examples import HARD, Examples, NoCall
 from ...checking.check.search import Chosen
 from ...checking.check.trials import Call, Trial
 from ...checking.code.roles import INITIALISES, called, role_of
@@ -24,6 +25,7 @@ from ...checking.code.source import (
     reach,
     signature,
 )
+from ...checking.code.state import is_learned, items
 from ...checking.code.watching import FAILURES
 from ..reading import compiled
 from ..slicing import Piece, needed_for
@@ -51,6 +53,8 @@ class Builder:
         self.names = set().union(
             *[globals_read(f.__code__) for f in everything if f.__globals__ is self.program.scope]
         )
+        anywhere = [globals_read(f.__code__) for f in self.program.functions().values()]
+        self.names |= set().union(*anywhere) & sys.stdlib_module_names  # for a test's own objects
         for statement in plan.loop.before if plan.loop else ():
             self.names |= set(map(name_of, ast.walk(statement)))
         self.needed = functools.cache(self._needed)
@@ -73,6 +77,7 @@ class Builder:
         state: dict[str, object] = {}
         if self.plan.owner:
             state["self"] = self.program.scope[instance] if instance else self._construct(examples)
+            examples.owner = state["self"]
         if self.plan.loop:
             self._reach_loop(examples, state.pop("self", None))
         calls = [Call(f, job, "self" if self._is_method(f) else None) for f, job in self.plan.calls]
@@ -195,7 +200,7 @@ class Builder:
         assert loop
         for function in self.plan.holders:
             is_method = self._is_method(function)
-            scope.update(examples.arguments(function, skip=is_method))
+            scope.update(self._as_called(function, examples))
             if is_method:
                 scope[function.__code__.co_varnames[0]] = owner
         for statement in loop.before if self.plan.holders else loop.before[self._first_own :]:
@@ -215,12 +220,44 @@ class Builder:
             if name not in scope:
                 self._mend(examples, name)
 
+    def _as_called(self, function: FunctionType, examples: FileExamples) -> dict[str, object]:
+        """Its arguments: made up, or else as a caller such as `fit` has prepared them."""
+        callers = [
+            f
+            for f, kind in self.finder.members
+            if kind is self.plan.owner and function in self.finder.reach(f)[1:]
+        ]
+        is_bare = any(x is None and is_learned((k,)) for k, x in items(examples.owner).items())
+        options = [*callers[:2], None] if is_bare else [None, *callers[:2]]
+        caller = examples.choose("the caller", options, HARD)
+        if caller is None or function.__closure__:
+            return examples.arguments(function, skip=self._is_method(function))
+        owner = [examples.owner] * self._is_method(caller)
+        given, code = examples.arguments(caller, skip=len(owner)), function.__code__
+        function.__code__ = _stop.__code__
+        try:
+            caller(*owner, **given)
+        except GeneratorExit as stop:
+            args, kwargs = stop.args
+        else:
+            raise NoCall(f"{caller.__name__} does not call {function.__name__}")
+        finally:
+            function.__code__ = code
+        bound = signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
+
     @property
     def _first_own(self) -> int:
         """At the top level, what comes before the outermost loop has been run as pieces."""
         assert self.plan.loop
         ran = {piece.bare for piece in self._pieces}
         return max((i + 1 for i, s in enumerate(self.plan.loop.before) if s in ran), default=0)
+
+
+def _stop(*args: object, **kwargs: object) -> None:
+    """Takes a function's place to see its arguments. No `except Exception` catches this."""
+    raise GeneratorExit(args, kwargs)
 
 
 def _shown(name: str, x: object) -> str:

@@ -153,7 +153,7 @@ class Finder:
             if self._is_step(f) and f not in functions
         ]
         loops = [
-            Unit(plan.title, plan.step(), [plan], required=False)
+            Unit(plan.title, plan.step(), [plan], self._up_to_update(plan)[1:], required=False)
             for plan in self.loops
             if not only or any((f, plan.owner) in own for f in plan.holders)
         ]
@@ -201,7 +201,15 @@ class Finder:
         ]
         found = [plan for plan in self.loops + steps if function in self.reach(plan.step())]
         found = sorted(found, key=lambda plan: (plan.owner is not owner, bool(plan.loop)))[:3]
-        return list(dict.fromkeys([*found, *map(self._with_update, found[:1])]))
+        return [*found, *[x for plan in found[:1] for x in self._up_to_update(plan)]]
+
+    def _up_to_update(self, plan: Plan) -> list[Plan]:
+        """If the update follows the loop: with all passes through it, and with only the first."""
+        if not plan.loop or self._updates(plan):
+            return []
+        return [
+            self._plan(x, plan.owner, plan.holders) for x in (plan.loop.whole(), plan.loop.once())
+        ]
 
     def _with_update(self, plan: Plan) -> Plan:
         """A loop over a mini-batch may leave the update to what follows it."""

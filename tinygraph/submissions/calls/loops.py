@@ -35,6 +35,11 @@ class Loop:
         before = self.before[: len(self.before) - len(_first_pass(self.rest[0]))]
         return replace(self, before=before, body=list(self.rest))
 
+    def once(self) -> Loop:
+        """Its first pass and what follows it, so that a sum over examples has only one."""
+        loop, *rest = self.rest
+        return replace(self, body=[*self.body, *rest]) if isinstance(loop, ast.For) else self
+
     def function(self, name: str, scope: dict[str, object], trains: Trains) -> FunctionType:
         """What follows the update is left out. A line that only reports progress may fail."""
         last = max(i for i, s in enumerate(self.body) if trains(s) or _sets_weights(s))

@@ -23,8 +23,9 @@ from ...checking.check.examples import (
     SIZE,
     Examples,
 )  # fmt: skip
+from ...checking.code.passes import is_backward
 from ...checking.code.roles import LEARNED, called, role_of, words
-from ...checking.code.source import returned_names, signature
+from ...checking.code.source import nodes, returned_names, signature
 from ...checking.code.state import numbers
 from .helpers import ACTIVATION, activation_for
 from .usage import Usage
@@ -34,20 +35,32 @@ BATCHES = ["nm", "mn"]
 ONE_EXAMPLE = ["n1", "n", "1n"]
 IMAGES = ["2nss", "2ssn", "nss", "ssn", "ss"]
 SEQUENCES = ["mtn", "nmt", "tmn", "mn1"]
+LINE = "e"  # one number for each example, as for fitting a straight line
 STATES = {"nm": "hm", "nmt": "hm", "n1": "h1", "1n": "1h", "n": "h", "m": "h1", "mn1": "h1"}
 INDICES = ["m", "mt"]  # of words or letters
 # a inputs, b outputs, A inputs and a bias, c inputs and outputs side by side, k a window
-MATRICES = ["ba", "ab", "a", "bA", "Ab", "bc", "cb", "bakk", "kkab"]
+MATRICES = ["ba", "ab", "a", "bA", "Ab", "bc", "cb"]
+KERNELS = ["kkab", "bakk"]
 BIASES = ["b1", "b", "1b", "", "111b", "1b11"]
 GUESSES = [2, "inputs", "outputs", 0.5, 0, "labels", "sizes", "data", "settings"]
 IN_FULL = {"inputs": "input shape", "hidden": "hidden sizes"}  # where they are no single number
 CONSTANTS = {"rate": RATE, "penalty": PENALTY, "keep": 0.7, "iterations": 1, "window": 3, "pad": 1}
 
 
+class Frame(np.ndarray):
+    """Stands in for a table of pandas."""
+
+    values = iloc = property(np.asarray)
+
+    def to_numpy(self) -> np.ndarray:
+        return np.asarray(self)
+
+
 class FileExamples(Examples):
     def __init__(self, chosen: Mapping[str, Hashable], usage: Usage) -> None:
         super().__init__(chosen)
         self.usage = usage
+        self.owner: object = None  # the object whose methods are called, once it is made
 
     def aliases(self, function: FunctionType, parameter: str) -> list[str]:
         names, role = self.usage.file.aliases(function, parameter), role_of(parameter)
@@ -59,6 +72,11 @@ class FileExamples(Examples):
 
     def is_word(self, name: str) -> bool:
         return bool(self.usage.options(name))
+
+    def skips_softmax(self) -> bool:
+        passes = [f for f, _ in self.usage.file.finder.members if is_backward(f)]
+        own = [f for f in passes if called(f.__qualname__, r"^(?!.*(loss|entropy)).*soft_?max")]
+        return not any(isinstance(node, ast.BinOp) for node in nodes(*own))
 
     # Sizes
 
@@ -75,6 +93,7 @@ class FileExamples(Examples):
             "h": ("state", [4, HIDDEN[0]][:: -1 if "several hidden sizes" in self.asked else 1]),
             "k": ("outputs", [3, 1] if self.usage.has_labels else [3]),
         }
+        letter = "m" if letter == LINE else letter
         if letter == "k" and self.is_lone:
             return 1
         if letter in options:
@@ -89,7 +108,7 @@ class FileExamples(Examples):
             likeliest or (BATCHES + SEQUENCES) * usage.is_recurrent
         )
         others = flat + SEQUENCES + IMAGES[:2] if usage.rank > 1 else []
-        return self.choose("layout", [*dict.fromkeys(likeliest + others)])
+        return self.choose("layout", [*dict.fromkeys(likeliest + [LINE] * usage.is_line + others)])
 
     def sizes(self, layers: int | None = None) -> list[int]:
         layers = layers or self.choose("layers", [3, 2, 4], HARD)
@@ -133,9 +152,10 @@ class FileExamples(Examples):
             return self.choose("padding", [1, "same"], HARD) if role == "pad" else CONSTANTS[role]
         match role:
             case "data":
-                return self.data()
+                return self.data().view(Frame) if name in self.usage.file.frames else self.data()
             case "labels":
-                return self.labels(None)
+                Y = self.labels(None)
+                return np.asarray(Y).view(Frame) if name in self.usage.file.frames else Y
             case "output":
                 E = np.exp(np.random.default_rng(1).normal(size=self._output_shape()))
                 axis = self.class_axis(E.shape)
@@ -282,7 +302,9 @@ class FileExamples(Examples):
         )
         options = [None, *range(len(sites))] if known else [*range(len(sites)), None]
         site = self.choose(f"call of {function.__qualname__}", options, HARD)
-        return None if site is None else sites[site].get(name)
+        # Where that call passes a parameter of the function around it, another call may not.
+        passed = [] if site is None or name not in sites[site] else [sites[site], *sites]
+        return next(filter(self.usage.file.is_known, [x[name] for x in passed if name in x]), None)
 
     def arguments(self, function: FunctionType, skip: int = 0) -> dict[str, object]:
         parameters = list(signature(function).parameters.values())[skip:]
@@ -293,6 +315,8 @@ class FileExamples(Examples):
     # Weights
 
     def _weights(self, function: FunctionType, name: str, role: str) -> object:
+        if isinstance(own := getattr(self.owner, name, None), np.ndarray):
+            return own.copy()
         keys = self.usage.keys(name)
         if role == "settings" or (
             keys
@@ -364,6 +388,8 @@ class FileExamples(Examples):
 
     def _array(self, name: str, siblings: Sequence[str]) -> object:
         """A weight or a bias, sized by its place among those of its kind."""
+        if self.layout == LINE:
+            return 0.0
         role = "bias" if name == "gamma" else role_of(name)
         matrices = [s for s in siblings if role_of(s) == "weight" and s != "gamma"]
         kind = sorted(
@@ -381,7 +407,8 @@ class FileExamples(Examples):
             forms = BIASES[rows:] + BIASES[:rows]
             form = self.choose("biases", [form for form in forms if form or b == 1])
         else:
-            forms = MATRICES[::-1] if "s" in self.layout else MATRICES[rows:] + MATRICES[:rows]
+            forms = MATRICES[rows:] + MATRICES[:rows]
+            forms = KERNELS + MATRICES[::-1] if "s" in self.layout else forms
             form = self.choose(
                 "matrices", [form for form in forms if form != "a" or not matrices[1:]]
             )

@@ -6,7 +6,7 @@ import ast
 import collections
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 
 from ...checking.check.examples import NoCall
@@ -21,10 +21,12 @@ from ...checking.code.source import (
     returned_names,
     signature,
     strings_in,
+    updates_weights,
 )
 from ..slicing import DEFINITIONS, needed_for
 from .finding import Finder
 
+OF_FRAMES = ("values", "iloc", "to_numpy")
 NOT_TRAINING = ("test", "eval", "predict", "inference", "val", "softmax")
 
 
@@ -39,6 +41,8 @@ class File:
             for name, method in methods(kind).items():
                 self._forms[name].add(tuple(map(str, map(role_of, signature(method).parameters))))
         self.keys = strings_in(*[n.slice for n in program.nodes if isinstance(n, ast.Subscript)])
+        attributes = [node for node in program.nodes if isinstance(node, ast.Attribute)]
+        self.frames = {name_of(n.value) for n in attributes if n.attr in OF_FRAMES}
         self.sites = functools.cache(self._sites)
         self.targets = functools.cache(self._targets)
         self.initialisers = functools.cache(self._initialisers)
@@ -78,7 +82,19 @@ class File:
         return {node: n for n, bare in plain for node in ast.walk(bare)}
 
     def is_global(self, expression: ast.expr) -> bool:
-        return expression in self._positions
+        return (
+            expression in self._positions or getattr(expression, "value", None) in self._positions
+        )
+
+    def is_known(self, expression: ast.expr) -> bool:
+        """Whether each variable in it is assigned somewhere, and is not only a parameter."""
+        names = [n for n in self.program.nodes if isinstance(n, ast.Name)]
+        known = {n.id for n in names if isinstance(n.ctx, ast.Store)} | self.program.scope.keys()
+        taken = {n.arg for n in self.program.nodes if isinstance(n, ast.arg)} - known
+        own = {n.arg for n in ast.walk(expression) if isinstance(n, ast.arg)}  # a lambda's
+        return taken.isdisjoint(
+            {n.id for n in ast.walk(expression) if isinstance(n, ast.Name)} - own
+        )
 
     def evaluate(self, expression: ast.expr, depth: int = 0) -> object:
         """The value of an argument. A function's locals are as they are last assigned anywhere."""
@@ -87,7 +103,7 @@ class File:
             raise NoCall("an argument would have to be trained first")
         read = {node.id for node in ast.walk(expression) if isinstance(node, ast.Name)}
         for name in sorted(read - program.scope.keys()):
-            values = [a.value for a in self.assignments if getattr(a.targets[0], "id", "") == name]
+            values = [value for a in self.assignments for value in _assigned(name, a)]
             if (
                 values
                 and depth < 4
@@ -112,6 +128,16 @@ class File:
             found = [f for f in found if role_of(returned_names(f)[0][0]) != "weights"]
         takes_list = lambda f: "sizes" in map(role_of, signature(f).parameters)
         return sorted(found, key=lambda f: (not self.program.owns(f), not takes_list(f)))[:4]
+
+
+def _assigned(name: str, assignment: ast.Assign) -> Iterator[ast.expr]:
+    """What a statement gives this variable, if anything."""
+    target, value = assignment.targets[0], assignment.value
+    if getattr(target, "id", "") == name:
+        yield value
+    for i, part in enumerate(getattr(target, "elts", ())):
+        if getattr(part, "id", "") == name and isinstance(value, ast.Call):
+            yield ast.fix_missing_locations(ast.Subscript(value, ast.Constant(i), ast.Load()))
 
 
 class Usage:
@@ -140,6 +166,12 @@ class Usage:
             and node.value.attr == "shape"
             and isinstance(node.targets[0], ast.Tuple)
         ]
+        has_matrices = any(
+            isinstance(node, ast.MatMult) or name_of(node) in ("dot", "matmul", "einsum", "outer")
+            for node in self.nodes
+        )
+        has_weights = "weight" in roles or updates_weights(self.nodes)
+        self.is_line = has_weights and self.has_labels and not has_matrices  # as in `w * x + b`
         self.has_windows = called(titles, "conv|pool|cnn|flatten") or "stride" in roles
         subscripts = [node for node in self.nodes if isinstance(node, ast.Subscript)]
         sliced = {len(names_of(n.slice)) for n in subscripts if ":" in ast.unparse(n.slice)}
