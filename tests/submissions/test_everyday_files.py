@@ -163,7 +163,41 @@ def layer_backward(dout=1, cache=None):
     dz = dout * sigmoid_prime(a)
     return dz @ w.T, x.T @ dz
 """
+SUMMED_IN_PLACE = """
+class Net:
+    def __init__(self, input_nodes, output_nodes):
+        self.W = np.ones((input_nodes, output_nodes))
+    def train(self, features, targets):
+        delta_W = np.zeros(self.W.shape)
+        for x, y in zip(features, targets):
+            out = sigmoid(x @ self.W)
+            delta_W += x[:, None] * (y - out) * out * (1 - out)
+        self.W += 0.1 * delta_W / features.shape[0]
+"""
+NO_LOOP = """
+X, Y = np.array([[0.5, 0.2], [0.1, 0.9]]), np.array([[0.0], [1.0]])
+W1, W2 = np.ones((2, 3)), np.ones((3, 1))
+A1 = np.tanh(X @ W1)
+A2 = sigmoid(A1 @ W2)
+loss = np.sum((A2 - Y) ** 2) / 2
+dZ2 = (A2 - Y) * A2 * (1 - A2)
+dW2 = A1.T @ dZ2
+dW1 = X.T @ (dZ2 @ W2.T * (1 - A1**2))
+W1 -= 0.1 * dW1
+W2 -= 0.1 * dW2
+A1 = np.tanh(X @ W1)
+"""
+UNNAMED_RESULT = """
+def cost_function(theta, X, y):
+    h = sigmoid(X @ theta)
+    theta_grad = X.T @ (h - y)
+    J = -np.mean(y * np.log(h) + (1 - y) * np.log(1 - h))
+    return J, theta_grad / len(X)
+"""
 CASES = {
+    "a sum in the loop itself": (SUMMED_IN_PLACE, "delta_W += x", "delta_W = x"),
+    "no loop and no function": (NO_LOOP, "(1 - A1**2)", "(1 - A1)"),
+    "a result with no name": (UNNAMED_RESULT, "X.T @ (h - y)", "X.T @ (h + y)"),
     "a straight line": (LINE_FUNCTIONS, "dw += miss * x[i]", "dw += miss"),
     "weights called m and c": (LINE_SCRIPT, "mean(X * (Y - Y_pred))", "mean(Y - Y_pred)"),
     "no variable for the output": (NO_OUTPUT, "db = np.mean(", "db = -np.mean("),

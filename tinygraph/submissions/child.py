@@ -25,6 +25,10 @@ from .grading import Grader
 from .reading import Unusable
 from .results import Part, Task
 
+NUMPY_1 = {
+    "float": float, "int": int, "Inf": np.inf, "NaN": np.nan,
+    "mat": np.asmatrix, "product": np.prod, "row_stack": np.vstack,
+}  # fmt: skip
 SEARCH_SECONDS = 30  # then searches are cut short, so that what has been found is not lost
 
 
@@ -46,7 +50,7 @@ def main() -> None:
     Watch.alarm = lambda: _alarm(task.seconds, stack)
     deadline = time.monotonic() + SEARCH_SECONDS + task.seconds
     Watch.is_late = lambda: time.monotonic() > deadline
-    vars(np).update(float=float, int=int, mat=np.asmatrix, Inf=np.inf, product=np.prod)  # NumPy 1
+    vars(np).update(NUMPY_1)
     confine(os.getcwd(), request["packages"])
     json.dump([vars(part) for part in parts_of(sources, task)], out)
     out.flush()

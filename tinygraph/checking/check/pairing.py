@@ -50,7 +50,7 @@ def variables(trial: Trial) -> dict[Path, np.ndarray]:
         else:
             is_setting = path[1:] and (has_arrays or path[0] in ("self", "globals"))
             is_input = role in ("weight", "bias") or (isinstance(x, float) and not is_setting)
-            is_size = re.search(SIZES, spelled(path)) or (*path[:-1], "h") in inputs
+            is_size = re.search(SIZES, spelled(path)) or (has_arrays and path[0] == "self")
             is_input &= not (isinstance(x, int) and x > 1 and is_size)
             is_input &= path[-1] not in _indices(tuple(trial.functions))  # as the b in X[b]
             is_input |= path[-1] in _descended(tuple(trial.functions))

@@ -70,9 +70,10 @@ SYNONYMS = {
 FILLERS = {"self", "global", "param", "parameter", "layer", "value", "matrix", "data", "wrt", ""}
 
 BACKWARD = r"back(?!up|end|ground)|bwd|ba?c?prop|(^|_)bp$|grad(ient)?s?(_|$)"
+TESTS = r"^test|_test|check|numeric|grad\w*_num(_|$)|(^|_)num_grad|analy[sz]e"
 NOT_A_PASS = (
-    r"desc|check|numeric|test|plot|clip|zero|approx|finite|_to_|init|reset|print|show|callback"
-    r"|^(get|set|apply)_grad|update_(?!.*back)|(^|_)num(_|$)|_for_back"
+    rf"{TESTS}|desc|test|plot|clip|zero|approx|finite|_to_|init|reset|print|show|callback"
+    r"|^(get|set|apply)_grad|update_(?!.*back)|_for_back"
 )
 FORWARD = r"forw|foward|fwd|fprop|feed|(^|_)(for|f)_?prop|(^|_)(ff|fp)$|^call$"
 PREDICTS = r"predict|hypothesis|model|output|query|think|evaluate|activate|run$"

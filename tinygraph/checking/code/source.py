@@ -93,7 +93,22 @@ def names_of(node: ast.AST) -> list[str]:
 def returned_names(function: object) -> list[list[str]]:
     """For each `return` statement, from the last, the names of what it returns."""
     found = [n for n in nodes(function) if isinstance(n, ast.Return) and n.value]
-    return [names_of(n.value) for n in sorted(found, key=lambda n: -n.lineno) if n.value]
+    results = [n.value for n in sorted(found, key=lambda n: -n.lineno) if n.value]
+    parts = [x.elts if isinstance(x, ast.Tuple | ast.List) else [x] for x in results]
+    return [[name_of(x) or _gradient_in(x) for x in result] for result in parts]
+
+
+def _gradient_in(node: ast.expr) -> str:
+    """`dW` for `dW / m`, `np.array(dW)` and `dW.ravel()`."""
+    match node:
+        case ast.Call(ast.Attribute(_, "array" | "asarray"), [inner]):
+            pass
+        case ast.BinOp(inner, ast.Div()) | ast.Call(ast.Attribute(inner, "ravel" | "flatten")):
+            pass
+        case _:
+            return ""
+    name = name_of(inner)
+    return name if role_of(name) == "gradient" and role_of(subject(name)) in LEARNED else ""
 
 
 def updated(tree: Iterable[ast.AST]) -> set[str]:

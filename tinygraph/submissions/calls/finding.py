@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 
 from ...checking.code.passes import is_backward, is_both, is_loss, is_pass, partners
-from ...checking.code.roles import called, role_of
+from ...checking.code.roles import TESTS, called, role_of
 from ...checking.code.source import (
     definition,
     methods,
@@ -21,7 +21,7 @@ from ...checking.code.source import (
 )  # fmt: skip
 from ..loading import Program
 from ..slicing import DEFINITIONS
-from .loops import Loop, loops_in
+from .loops import Loop, loops_in, straight_pass, sums_gradients
 
 
 @dataclass(eq=False)
@@ -62,9 +62,7 @@ class Finder:
             *[(f, None) for f in dict.fromkeys(program.functions().values())],
             *[(f, kind) for kind in program.classes() for f in methods(kind).values()],
         ]
-        self.members = [
-            (f, kind) for f, kind in self.members if not called(f.__name__, "^test|_test|check")
-        ]
+        self.members = [(f, kind) for f, kind in self.members if not called(f.__name__, TESTS)]
         self.reach = functools.cache(reach)
         direct = {f for f, _ in self.members if is_pass(f) or updates_weights(nodes(f))}
         self.training = {
@@ -73,6 +71,10 @@ class Finder:
             if direct.intersection(self.reach(f)) and f.__name__ != "__init__"
         }
         loops = list(self._loops())
+        if not (loops or direct):
+            loops = [
+                self._plan(x, None, []) for x in straight_pass(program.statements, self.trains)
+            ]
         holders = {f for plan in loops for f in plan.holders}
         # A loop over settings, each of which is trained in full, is not one step.
         self.outer_loops = [
@@ -84,7 +86,10 @@ class Finder:
     @functools.cached_property
     def in_training(self) -> set[ast.AST]:
         """The top-level statements that train, or stand in a loop that does."""
-        found: set[ast.AST] = set()
+        found: set[ast.AST] = {
+            s for plan in self.loops if plan.loop and plan.loop.start in plan.loop.body
+            for s in plan.loop.body
+        }  # fmt: skip
         waiting: list[ast.AST] = [item.node for item in self.program.statements]
         for node in waiting:
             if isinstance(node, ast.If | ast.Try | ast.With | ast.ExceptHandler):
@@ -125,6 +130,7 @@ class Finder:
         """
         outer = [plan for plan in self.outer_loops if unit.function in self.reach(plan.step())]
         plans = [plan for plan in unit.plans + unit.second_opinions if plan.calls[0][1] == "step"]
+        plans = [plan for plan in plans if not (plan.loop and plan.loop.is_once)]
         updates = [plan for plan in unit.second_opinions if plan.calls[-1][1] == "update"]
         updates.sort(key=lambda plan: {f for f, _ in plan.calls[:-1]} != passed - {plan.step()})
         return filter(self._updates, map(self._with_update, plans + outer + updates))
@@ -148,7 +154,7 @@ class Finder:
             return sum(unit.function in self.reach(f) for f in others)
 
         steps = [
-            Unit(_title(f, owner), f, [Plan([(f, "step")], owner)], self._drivers(f, owner), False)
+            Unit(_title(f, owner), f, self._as_step(f, owner), self._drivers(f, owner), False)
             for f, owner in own
             if self._is_step(f) and f not in functions
         ]
@@ -160,6 +166,16 @@ class Finder:
         named = {unit.function for unit in passes + steps}
         inline = [u for u in steps + loops if named.isdisjoint(self.reach(u.function)[1:])]
         return sorted(passes, key=callers) + inline
+
+    def _as_step(self, function: FunctionType, owner: type | None) -> list[Plan]:
+        """A loop that adds up gradients leaves only its last output, so one pass is tried."""
+        tree, origin = definition(function.__code__), function.__code__.co_filename
+        sums = list(loops_in(tree.body, origin, sums_gradients)) if tree else []
+        once = [x.once() for x in sums[:1] if any(map(self.trains, x.rest[1:]))]
+        return [
+            *[self._plan(x, owner, [function]) for x in once],
+            Plan([(function, "step")], owner),
+        ]
 
     def _is_step(self, function: FunctionType) -> bool:
         """Whether it has a forward pass and an update, and no loop over examples."""

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
 
-from ...checking.code.roles import LEARNED, called, role_of
+from ...checking.code.roles import LEARNED, called, role_of, subject
 from ...checking.code.source import DEFINITIONS, name_of, names_of
-from ..reading import compiled
+from ..reading import Statement, compiled
 
 Trains = Callable[[ast.AST], bool]  # whether a statement takes a gradient or updates a weight
 
@@ -23,6 +23,7 @@ class Loop:
     body: list[ast.stmt]
     start: ast.stmt  # the outermost statement that holds the loop
     rest: Sequence[ast.stmt]  # the loop's own statement, and those after it in its block
+    is_once: bool = False  # whether the body is one pass and what follows the loop
 
     @property
     def picks(self) -> list[ast.Assign]:
@@ -37,12 +38,12 @@ class Loop:
 
     def once(self) -> Loop:
         """Its first pass and what follows it, so that a sum over examples has only one."""
-        loop, *rest = self.rest
-        return replace(self, body=[*self.body, *rest]) if isinstance(loop, ast.For) else self
+        return replace(self, body=[*self.body, *self.rest[1:]], is_once=True)
 
     def function(self, name: str, scope: dict[str, object], trains: Trains) -> FunctionType:
         """What follows the update is left out. A line that only reports progress may fail."""
-        last = max(i for i, s in enumerate(self.body) if trains(s) or _sets_weights(s))
+        ends = [trains(s) or _sets_weights(s) for s in self.body]
+        last = max((i for i, is_end in enumerate(ends) if is_end), default=len(ends))
         optional = [s for s in self.body if _reports(s) or s in self.picks]
         body = [
             s if trains(s) or s not in optional else _optional(s) for s in self.body[: last + 1]
@@ -81,6 +82,34 @@ def loops_in(block: Sequence[ast.stmt], origin: str, trains: Trains) -> Iterator
             yield replace(loop, before=before + loop.before, start=statement)
         if is_loop and not any(map(_has_forward_pass, inner)):
             yield Loop(origin, before, parts[0], statement, block[i:])
+
+
+def straight_pass(statements: Sequence[Statement], trains: Trains) -> Iterator[Loop]:
+    """A forward pass, a backward pass and an update that stand in no loop and no function."""
+    for origin, group in itertools.groupby(statements, lambda statement: statement.origin):
+        block = [s.node for s in group if not isinstance(s.node, ast.FunctionDef | ast.ClassDef)]
+        ends = [i for i, s in enumerate(block) if _sets_gradient(s) or trains(s)]
+        for start in [i for i, s in enumerate(block[: min(ends, default=0)]) if _is_layer(s)][:1]:
+            again = [i for i in range(ends[0], len(block)) if _is_layer(block[i])]  # a second pass
+            body = block[start : 1 + max(i for i in ends if i <= min(again, default=len(block)))]
+            yield Loop(origin, [], body, body[0], body)
+
+
+def _sets_gradient(statement: ast.stmt) -> bool:
+    names = names_of(statement.targets[0]) if isinstance(statement, ast.Assign) else []
+    return any(role_of(x) == "gradient" and role_of(subject(x)) in LEARNED for x in names)
+
+
+def _is_layer(statement: ast.stmt) -> bool:
+    """Whether it computes something from the data and a weight."""
+    is_assignment = isinstance(statement, ast.Assign) and not _sets_weights(statement)
+    read = {role_of(name_of(node)) for node in ast.walk(statement)}
+    return is_assignment and {"data", "weight"} <= read and "gradient" not in read
+
+
+def sums_gradients(statement: ast.AST) -> bool:
+    sums = [node for node in ast.walk(statement) if isinstance(node, ast.AugAssign)]
+    return any(role_of(name_of(node.target)) == "gradient" for node in sums)
 
 
 def _has_forward_pass(loop: Loop) -> bool:

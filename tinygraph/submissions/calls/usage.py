@@ -114,7 +114,10 @@ class File:
                 before = program.pieces[: self._positions.get(expression)]
                 pieces = [p for p in before if p.bare not in self.finder.in_training]
                 program.run(program.without_data(needed_for([name], pieces)))
-        return eval(compile(ast.Expression(expression), "<submission>", "eval"), program.scope)
+        try:
+            return eval(compile(ast.Expression(expression), "<submission>", "eval"), program.scope)
+        except NameError as error:  # it is taken out of its place, so this is nobody's mistake
+            raise NoCall(f"there is no value for {error.name}") from None
 
     def _initialisers(self, user: FunctionType) -> list[FunctionType]:
         """The functions that make weights, those that are named most like `user` first."""
