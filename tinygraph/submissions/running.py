@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
-from ..checking.check.judging import Slopes
+from ..checking.check.slopes import Slopes
 from ..checking.code import roles
 from ..checking.report import Place
 from ..network.check import are_right

@@ -20,9 +20,10 @@ from ..compare.compare import compare_within
 from ..locate.locating import Locator, Outcome
 from ..report import Place, Report, Row, plain_cause, symptom
 from .examples import EXAMPLES, NoCall
-from .judging import Judge, Slopes, Verdict
+from .judging import Judge, Verdict
 from .points import judged
 from .search import Attempt
+from .slopes import Slopes
 from .trials import Trial
 
 BUDGET = 1e8  # for the search in the graph, which here has the search in the source beside it

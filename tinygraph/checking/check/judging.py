@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,11 +18,11 @@ from ..code.roles import called
 from ..code.state import Path, get, is_learned, numbers, role_at, same
 from ..code.watching import FAILURES, Line, Watch
 from ..differences import Secant, central, estimate
-from ..rounding import ratio_of
 from . import objectives
 from .examples import HARD, PENALTY, RATE, NoCall
 from .objectives import Objective, Seen
 from .pairing import Claim, Claims, fits, readings, variables
+from .slopes import Slopes
 from .trials import FORWARD_JOBS, Trial
 
 IS_RANDOM = "the forward pass gives other numbers each time: seed its random generator"
@@ -31,39 +30,6 @@ NO_OUTPUT = "it gives no finite loss or output that depends on the weights"
 STEP = 1e-6
 TOLERANCE = 1e-5  # relative. At weights of order one, mistakes are a thousand times larger.
 GUARD = 1e-4  # a constant up to this size, as in log(A + 1e-8), may be ignored in the backward pass
-
-
-@dataclass(frozen=True)
-class Slopes:
-    """One gradient along each direction: as claimed, and as measured. A verdict needs no more."""
-
-    key: str
-    claimed: Sequence[float]  # empty if the gradient has the wrong shape
-    measured: Sequence[float]
-    allowance: float
-
-    @functools.cached_property
-    def gap(self) -> float:
-        if len(self.claimed) != len(self.measured) or not self.measured:
-            return np.inf
-        gaps = [abs(a - b) for a, b in zip(self.claimed, self.measured)]
-        return max(gaps) if math.isfinite(sum(gaps)) else np.inf
-
-    @property
-    def agree(self) -> bool:
-        return self.gap <= self.allowance < np.inf
-
-    @property
-    def error(self) -> float:
-        return self.gap and self.gap / (max(map(abs, [*self.measured, self.allowance])) or 1)
-
-    @functools.cached_property
-    def ratio(self) -> float | None:
-        """The factor between the two, if it is the same along every direction."""
-        return ratio_of(self.claimed, self.measured, self.allowance)
-
-    def over(self, factor: float) -> Slopes:
-        return Slopes(self.key, [x / factor for x in self.claimed], self.measured, self.allowance)
 
 
 @dataclass
