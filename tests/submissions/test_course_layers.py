@@ -109,3 +109,48 @@ def test_a_gradient_that_is_computed_and_not_returned_is_missing(tmp_path, keys)
     result = result_for(tmp_path, "a.py", IMPORT + backward + MODEL.replace("UPDATE", UPDATES[0]))
     assert result.status == "wrong"
     assert {*result.worst.message.split("\n")} == {f"{k} is missing from the result" for k in keys}
+
+
+DEEP = """
+def initialize_parameters(n_x, n_h, n_y):
+    return {"W1": np.random.randn(n_h, n_x), "W2": np.random.randn(n_y, n_h)}
+def initialize_parameters_deep(layer_dims):
+    parameters = {}
+    for l in range(1, len(layer_dims)):
+        parameters["W" + str(l)] = np.random.randn(layer_dims[l], layer_dims[l - 1])
+    return parameters
+def L_model_forward(X, parameters):
+    caches = [X]
+    for l in range(1, len(parameters) + 1):
+        caches.append(1 / (1 + np.exp(-parameters["W" + str(l)] @ caches[-1])))
+    AL = caches[-1]
+    assert AL.shape == (1, X.shape[1])
+    return AL, caches
+def compute_cost(AL, Y):
+    return -np.sum(Y * np.log(AL) + (1 - Y) * np.log(1 - AL))
+def L_model_backward(AL, Y, caches, parameters):
+    L = num_layers = len(parameters)
+    dZ, grads = {L: AL - Y}, {}
+    for l in LOOP:
+        grads["dW" + str(l)] = dZ[l] @ caches[l - 1].T
+        dZ[l - 1] = parameters["W" + str(l)].T @ dZ[l] * caches[l - 1] * (1 - caches[l - 1])
+    return grads
+"""
+
+
+@pytest.mark.parametrize("loop", ["reversed(range(1, L + 1))", "np.flip(range(1, num_layers + 1))"])
+def test_a_mistake_does_not_hide_behind_the_initialiser_of_two_layers(tmp_path, loop):
+    source = IMPORT + DEEP.replace("LOOP", loop)
+    assert result_for(tmp_path, "a.py", source).status == "ok"
+    wrong = source.replace("= dZ[l] @", "= dZ[l if l == L else L - 1] @")
+    assert result_for(tmp_path, "b.py", wrong).status == "wrong"
+
+
+def test_a_template_whose_cost_is_still_zero_is_unfinished(tmp_path):
+    source = """
+def costFunction(theta, X, y):
+    J = 0
+    grad = np.concatenate([np.zeros(theta.shape)])
+    return J, grad
+"""
+    assert result_for(tmp_path, "a.py", IMPORT + source).status == "unfinished"

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..code.source import is_misfit, nodes
+from ..code.source import describe_crash, is_misfit, nodes
 from ..code.state import numbers
 from ..code.watching import FAILURES, Watch
 from .examples import (
@@ -133,7 +133,7 @@ class Attempt:
         stack = {frame.f_code for frame, _ in traceback.walk_tb(self.error.__traceback__)}
         running = [f for f in self.trial.functions if f.__code__ in stack]
         loops = [n for n in nodes(*running) if isinstance(n, ast.For)]
-        return any(re.search(r"reversed|-1[])]", ast.unparse(loop.iter)) for loop in loops)
+        return any(re.search(r"reversed|-1[])]|layers", ast.unparse(loop.iter)) for loop in loops)
 
     def neighbours(self) -> Iterator[Chosen]:
         """The choices with one changed, the likeliest first."""
@@ -155,6 +155,8 @@ class Attempt:
     def _other_sizes(self) -> Iterator[tuple[float, str, Hashable]]:
         """NumPy's errors tell of sizes that are fixed in the code. Each comes with its rank."""
         message, asked = str(self.error), self.examples.asked
+        if isinstance(self.error, AssertionError):
+            message = describe_crash(self.error).partition("\n")[2]  # the line itself
         sizes = {question: answer for question, (answer, _, kind) in asked.items() if kind == SIZE}
         told = [int(n) for n in dict.fromkeys(re.findall(r"\b[1-9]\d{0,4}\b", message)) if n != "1"]
         new = [n for n in told if n not in {*sizes.values(), *HIDDEN}]
@@ -188,7 +190,8 @@ class Search:
             tried.append(attempt)
             share = 0.5 if any(x.has_right_shapes for x in tried) else 1
             is_spent = sum(x.cost for x in tried) >= share * effort * MOST_ATTEMPTS
-            lacks_name = sum(isinstance(x.error, NameError) for x in tried) > 20
+            nameless = [x for x in tried if isinstance(x.error, NameError)]
+            lacks_name = nameless[20:] and max(tried, key=lambda x: x.progress) in nameless
             if attempt.ok or is_spent or lacks_name or Watch.is_late():
                 break
         for question, (_, options, kind) in tried[0].examples.asked.items():
@@ -294,9 +297,11 @@ class Search:
             is_near = batch.fits or (is_own and batch.has_right_shapes and batch.progress.score)
             if is_near and not batch.ok:  # it runs on a batch too, where 1/m matters
                 return replace(batch, is_sure=True)
-        if right.examples.chosen.get("layers") == 2:
-            deeper = self.attempt({**right.examples.chosen, "layers": 3})
-            if deeper.fails_between_layers or (deeper.fits and not deeper.ok):
+        chosen = right.examples.chosen  # another initialiser than the first may give two layers
+        if chosen.get("layers") == 2 or chosen.get("initialiser of weights"):
+            deeper = self.attempt({**chosen, "layers": 3, "initialiser of weights": 0})
+            is_near = deeper.fits or (deeper.verdict and deeper.verdict.right)
+            if deeper.fails_between_layers or (is_near and not deeper.ok):
                 return replace(deeper, is_sure=True)
         return right
 
@@ -352,6 +357,7 @@ def _plainest(failed: Sequence[Attempt]) -> list[Attempt]:
 def _has_own_loss(found: Sequence[Attempt]) -> bool:
     """Whether each loss of the learner's could be run. Of several, one must at least come near."""
     own = [x.verdict for x in found if x.verdict and x.verdict.objective.kind != "assumed"]
+    own = [v for v in own if v.score or v.objective.factors == (1,)]  # not an array that fits none
     losses = {v.judge.trial.calls[-2:][0].function for v in own}
     return len(own) == len(found) and (len(losses) == 1 or any(v.score for v in own))
 

@@ -173,13 +173,14 @@ def blank_in(function: FunctionType) -> ast.stmt | None:
         node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
     }
     returned = {name for names in returned_names(function)[:1] for name in names}
+    wanted = ("gradient", "loss") if is_both(function) else ("gradient",)
     blanks = {
         name: statement
         for name, statement in placeholders.items()
         if name not in filled
         and role_of(name) != "cache"
         and (name in returned or ast.unparse(statement).endswith(("None", "None)", "...")))
-        and (role_of(name) == "gradient" or returned <= placeholders.keys() - filled)
+        and (role_of(name) in wanted or returned <= placeholders.keys() - filled)
     }
     # The first blank may be one that only later blanks would read.
     return min(blanks.values(), key=lambda s: s.lineno) if read & blanks.keys() else None

@@ -33,7 +33,7 @@ ROLES = {
     "outputs": rf"{COUNT}(y|o|out|outputs?|class(es)?|labels|filters|kernels)({SIZE})?|classes"
     rf"|(output|out|o)(_layer)?{SIZE}|out(put)?_layer|dim_out\w*|out_?(channels?|ch?)|fan_out|d_out|depth"
     r"|c_?out|(filter|kernel|class)(e?s)?_?(amount|count|num|number)",
-    "hidden": rf"{COUNT}(a|h|hid|hidden|neurons|units|nodes)\w*|(hidden|hid|h)\w*?{SIZE}\d*"
+    "hidden": rf"{COUNT}(a|h|hid|hidden|neurons|units|nodes)\w*|(hidden|hid|h|state)\w*?{SIZE}\d*"
     r"|units|neurons|hid(den)?_layer|\w*h_?dim",
     "sizes": rf"(?!weight|bias){PART}(layers?_?(dims?|sizes?|dimensions|list)|layers|sizes"
     r"|dims|dimensions|architecture|structure|topology|per_layer)",

@@ -267,7 +267,8 @@ def at_line(place: Place | None, what: str) -> str:
 def is_misfit(error: BaseException) -> bool:
     """Whether NumPy has refused the shapes of some arrays."""
     about_shapes = re.search("shape|dimension|broadcast|aligned", str(error))
-    return isinstance(error, ValueError) and bool(about_shapes)
+    is_mask = isinstance(error, IndexError) and "boolean index" in str(error)
+    return is_mask or (isinstance(error, ValueError) and bool(about_shapes))
 
 
 def crash_place(error: BaseException) -> Place | None:
