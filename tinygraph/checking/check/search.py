@@ -300,7 +300,7 @@ class Search:
         chosen = right.examples.chosen  # another initialiser than the first may give two layers
         if chosen.get("layers") == 2 or chosen.get("initialiser of weights"):
             deeper = self.attempt({**chosen, "layers": 3, "initialiser of weights": 0})
-            is_near = deeper.fits or (deeper.verdict and deeper.verdict.right)
+            is_near = deeper.fits or bool(deeper.verdict and deeper.verdict.right)
             if deeper.fails_between_layers or (is_near and not deeper.ok):
                 return replace(deeper, is_sure=True)
         return right
