@@ -191,7 +191,7 @@ class Search:
             share = 0.5 if any(x.has_right_shapes for x in tried) else 1
             is_spent = sum(x.cost for x in tried) >= share * effort * MOST_ATTEMPTS
             nameless = [x for x in tried if isinstance(x.error, NameError)]
-            lacks_name = nameless[20:] and max(tried, key=lambda x: x.progress) in nameless
+            lacks_name = len(nameless) > 20 and max(tried, key=lambda x: x.progress) in nameless
             if attempt.ok or is_spent or lacks_name or Watch.is_late():
                 break
         for question, (_, options, kind) in tried[0].examples.asked.items():
